@@ -1,0 +1,1 @@
+//! End-to-end tests: real processes, the real kernel and Perfetto's real processor.

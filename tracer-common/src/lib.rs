@@ -1,0 +1,5 @@
+//! Records that cross the kernel and shared-memory boundaries, defined once for both sides.
+
+#![no_std]
+
+pub mod python;

@@ -1,0 +1,22 @@
+//! The typed events that the resolver produces and that the trace writer and the analyses consume.
+//!
+//! These types are stored in traces, fields by position and variants by name. To keep old traces
+//! readable, add a field only at the end with `#[serde(default)]`, and never rename a variant.
+
+mod catalog;
+mod event;
+mod finding;
+mod gpu;
+mod ids;
+mod snapshot;
+mod stack;
+mod wait;
+
+pub use catalog::*;
+pub use event::*;
+pub use finding::*;
+pub use gpu::*;
+pub use ids::*;
+pub use snapshot::*;
+pub use stack::*;
+pub use wait::*;

@@ -1,0 +1,11 @@
+//! Read-only access to a traced process: its memory, its mappings and the binaries behind them.
+//!
+//! All of it is untrusted input, so every read is bounded and may fail.
+
+mod binary;
+mod maps;
+mod memory;
+
+pub use binary::{Binary, Symbol};
+pub use maps::{Module, ModuleCache};
+pub use memory::Memory;
