@@ -4,5 +4,7 @@
 //! `capture` to `resolve` to the events of `model`, and from there to `trace` and to `analysis`,
 //! whose results `report` prints.
 
+mod analysis;
 mod model;
+mod report;
 mod target;

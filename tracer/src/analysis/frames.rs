@@ -1,0 +1,181 @@
+//! Which frames of a stack a reader cares about.
+
+use crate::model::{Frame, Origin};
+
+/// Ordered from least to most interesting.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Interest {
+    /// The interpreter, the language runtimes, and the modules that start threads and implement waits.
+    Noise,
+    /// An installed Python package, the rest of the standard library, or native code with no source line.
+    Library,
+    /// Code that the reader can probably change.
+    Own,
+}
+
+/// Parts of Python's standard library that only carry a call from one place to another.
+const PYTHON_PLUMBING: &[&str] = &[
+    "asyncio/",
+    "concurrent/futures/",
+    "contextlib.py",
+    "importlib/",
+    "multiprocessing/",
+    "queue.py",
+    "runpy.py",
+    "selectors.py",
+    "subprocess.py",
+    "threading.py",
+];
+
+/// The C++ and Rust standard libraries are compiled into the program, so only names and paths reveal them.
+const RUNTIME_PATHS: &[&str] = &["/include/c++/", "/rustc/", "/rustlib/src/", "/include/x86_64-linux-gnu/"];
+const RUNTIME_PREFIXES: &[&str] = &["std::", "core::", "alloc::", "__gthread_", "__gnu_cxx::", "__rust"];
+const RUNTIME_FUNCTIONS: &[&str] = &["_start", "execute_native_thread_routine"];
+
+pub fn interest(frame: &Frame) -> Interest {
+    let file = frame.file.as_deref();
+    match (frame.origin, file) {
+        (Origin::Interpreter | Origin::System, _) => Interest::Noise,
+        (Origin::Python, Some(file)) => python_interest(file),
+        (Origin::Native, _) if is_runtime(frame) => Interest::Noise,
+        (Origin::Native, Some(_)) => Interest::Own,
+        (_, None) => Interest::Library,
+    }
+}
+
+fn is_runtime(frame: &Frame) -> bool {
+    let function = frame.function.trim_start_matches('<').trim_start_matches("void ");
+    RUNTIME_FUNCTIONS.contains(&function)
+        || RUNTIME_PREFIXES.iter().any(|prefix| function.starts_with(prefix))
+        || frame.file.as_ref().is_some_and(|file| RUNTIME_PATHS.iter().any(|path| file.contains(path)))
+}
+
+fn python_interest(file: &str) -> Interest {
+    if in_package(file).is_some() {
+        return Interest::Library;
+    }
+    match in_standard_library(file) {
+        Some(module) if PYTHON_PLUMBING.iter().any(|plumbing| module.starts_with(plumbing)) => {
+            Interest::Noise
+        }
+        Some(_) => Interest::Library,
+        None if file.starts_with("<frozen ") => Interest::Noise,
+        None => Interest::Own,
+    }
+}
+
+/// The path below `site-packages` or `dist-packages`.
+fn in_package(file: &str) -> Option<&str> {
+    ["/site-packages/", "/dist-packages/"].iter().find_map(|folder| Some(file.rsplit_once(folder)?.1))
+}
+
+/// The path below `lib/python3.N`.
+fn in_standard_library(file: &str) -> Option<&str> {
+    let (_, rest) =
+        ["/lib/python3.", "/lib64/python3."].iter().find_map(|folder| file.rsplit_once(folder))?;
+    Some(rest.split_once('/')?.1)
+}
+
+/// A path without the part that says where it was installed or built.
+pub fn short_path(file: &str) -> &str {
+    in_package(file).or_else(|| in_standard_library(file)).unwrap_or_else(|| {
+        let parts = if file.ends_with("/__init__.py") || file.ends_with("/mod.rs") { 2 } else { 1 };
+        file.rmatch_indices('/').nth(parts - 1).map_or(file, |(slash, _)| &file[slash + 1..])
+    })
+}
+
+/// `native.cpp:30`, or the binary's name where there is no source line.
+pub fn location(frame: &Frame) -> Option<String> {
+    match (&frame.file, frame.line) {
+        (Some(file), Some(line)) => Some(format!("{}:{line}", short_path(file))),
+        (Some(file), None) => Some(short_path(file).to_owned()),
+        (None, _) => frame.module.clone().filter(|module| !frame.function.starts_with(module.as_str())),
+    }
+}
+
+/// A function's name without its template arguments, which can run to kilobytes.
+pub fn short_function(function: &str) -> String {
+    const LONGEST: usize = 72;
+    let mut short = String::new();
+    let mut depth = 0_usize;
+    for c in function.chars() {
+        // A bracket that follows no name is Python's `<module>` or Rust's `<T as Trait>`.
+        let opens = c == '<' && short.ends_with(char::is_alphanumeric) && !short.ends_with("operator");
+        match c {
+            '<' if depth > 0 || opens => depth += 1,
+            '>' if depth > 0 => depth -= 1,
+            _ if depth == 0 => short.push(c),
+            _ => {}
+        }
+    }
+    let short = short.strip_prefix("void ").unwrap_or(&short).replace("(anonymous namespace)::", "");
+    match short.char_indices().nth(LONGEST) {
+        Some((end, _)) => format!("{}…", &short[..end]),
+        None => short,
+    }
+}
+
+/// `future_is_done (native.cpp:30)`.
+pub fn describe(frame: &Frame) -> String {
+    let function = short_function(&frame.function);
+    match location(frame) {
+        Some(location) => format!("{function} ({location})"),
+        None => function,
+    }
+}
+
+/// The frame that stands for a whole stack: the innermost of the most interesting ones.
+pub fn call_site<'a>(innermost_first: impl IntoIterator<Item = &'a Frame>) -> Option<&'a Frame> {
+    innermost_first.into_iter().min_by_key(|frame| std::cmp::Reverse(interest(frame)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn frame(origin: Origin, function: &str, file: Option<&str>) -> Frame {
+        Frame { function: function.into(), file: file.map(Into::into), line: Some(7), module: None, origin }
+    }
+
+    #[test]
+    fn python_frames_are_ranked_and_shortened_by_where_they_are_installed() {
+        let cases = [
+            ("/usr/lib/python3.11/threading.py", Interest::Noise, "threading.py"),
+            ("/env/lib/python3.14t/logging/__init__.py", Interest::Library, "logging/__init__.py"),
+            ("/env/lib/python3.12/site-packages/torch/queue.py", Interest::Library, "torch/queue.py"),
+            ("<frozen runpy>", Interest::Noise, "<frozen runpy>"),
+            ("/home/ann/threading.py", Interest::Own, "threading.py"),
+            ("/home/ann/model/__init__.py", Interest::Own, "model/__init__.py"),
+        ];
+        for (file, expected, short) in cases {
+            assert_eq!(
+                (interest(&frame(Origin::Python, "f", Some(file))), short_path(file)),
+                (expected, short)
+            );
+        }
+    }
+
+    #[test]
+    fn the_call_site_is_past_inlined_runtime_code_and_libraries() {
+        let stack = [
+            frame(Origin::System, "pthread_mutex_lock", None),
+            frame(Origin::Native, "lock", Some("/usr/include/c++/12/bits/std_mutex.h")),
+            frame(Origin::Native, "c10::alloc_cpu", None),
+            frame(Origin::Python, "step", Some("/job/train.py")),
+            frame(Origin::Python, "main", Some("/job/train.py")),
+        ];
+        assert_eq!(call_site(&stack).map(describe).unwrap(), "step (train.py:7)");
+        assert_eq!(call_site(&stack[..3]).map(describe).unwrap(), "c10::alloc_cpu");
+    }
+
+    #[test]
+    fn template_arguments_go_but_other_brackets_stay() {
+        assert_eq!(
+            short_function("void at::(anonymous namespace)::fill<vec<float, 4> >::run"),
+            "at::fill::run"
+        );
+        for kept in ["<module>", "f.<locals>.<lambda>", "Log::operator<<", "<A as B>::run"] {
+            assert_eq!(short_function(kept), kept);
+        }
+    }
+}

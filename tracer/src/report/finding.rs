@@ -1,0 +1,58 @@
+//! One finding as text: the conclusion, each thread with its stack, and the fix.
+
+use super::stack::{self, Line};
+use super::terminal::{escape, line, paragraph};
+use crate::model::{Finding, FindingKind};
+
+/// Functions longer than this push their own location to the right, not everyone's.
+const WIDEST_COLUMN: usize = 48;
+
+/// The finding as lines of text, escaped for a terminal.
+pub fn finding(finding: &Finding) -> String {
+    let mut out = String::new();
+    paragraph(&mut out, 0, 2, &format!("{} {}", title(finding.kind), finding.summary));
+    if !finding.threads.is_empty() {
+        out.push('\n');
+    }
+    let stacks: Vec<Vec<Line>> = finding.threads.iter().map(|thread| stack::fold(&thread.stack)).collect();
+    let widths = stacks.iter().flatten().filter_map(|line| match line {
+        Line::Frame { function, .. } => Some(escape(function).chars().count()),
+        Line::Folded(_) => None,
+    });
+    let width = widths.filter(|width| *width <= WIDEST_COLUMN).max().unwrap_or(0);
+    for (index, thread) in finding.threads.iter().enumerate() {
+        paragraph(&mut out, 2, 4, &format!("{} ({}) {}", thread.name, thread.thread.tid, thread.role));
+        let stack = &stacks[index];
+        if stack.len() > 1 && index > 0 && stacks[index - 1] == *stack {
+            line(&mut out, 6, "(the same stack)");
+            continue;
+        }
+        for entry in stack {
+            match entry {
+                Line::Frame { function, location } => {
+                    line(&mut out, 6, &format!("{:width$}  {location}", escape(function)));
+                }
+                Line::Folded(remark) => line(&mut out, 6, remark),
+            }
+        }
+    }
+    if !finding.advice.is_empty() {
+        out.push('\n');
+        paragraph(&mut out, 2, 7, &format!("Fix: {}", finding.advice));
+    }
+    out
+}
+
+fn title(kind: FindingKind) -> &'static str {
+    match kind {
+        FindingKind::Deadlock => "DEADLOCK",
+        FindingKind::Stall => "STALL",
+        FindingKind::LockContention => "LOCK CONTENTION",
+        FindingKind::GilContention => "GIL CONTENTION",
+        FindingKind::BlockingUnderGil => "BLOCKING UNDER THE GIL",
+        FindingKind::LockOrder => "LOCK ORDER",
+        FindingKind::Profiler => "PROFILER",
+        FindingKind::GpuIdle => "GPU IDLE",
+        FindingKind::Straggler => "STRAGGLER",
+    }
+}

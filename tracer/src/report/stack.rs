@@ -1,0 +1,55 @@
+//! A stack cut down to the lines that a reader needs.
+
+use crate::analysis::frames::{self, Interest};
+use crate::analysis::words;
+use crate::model::{Frame, Origin};
+
+/// A function and its location, or a remark about frames left out.
+#[derive(Debug, PartialEq)]
+pub enum Line {
+    Frame { function: String, location: String },
+    Folded(String),
+}
+
+const MOST_LINES: usize = 14;
+
+/// Drops noise, and folds long runs of library frames and of recursion.
+pub fn fold(stack: &[Frame]) -> Vec<Line> {
+    let Some(first) = stack.iter().position(|frame| frames::interest(frame) > Interest::Noise) else {
+        return stack.iter().take(4).map(line).collect();
+    };
+    let mut lines: Vec<Line> = entry_point(&stack[..first], &stack[first]).map(line).into_iter().collect();
+    let kept: Vec<&Frame> = stack.iter().filter(|frame| frames::interest(frame) > Interest::Noise).collect();
+    let is_library = |frame: &Frame| frames::interest(frame) == Interest::Library;
+    let same_run =
+        |a: &&Frame, b: &&Frame| a == b || (is_library(a) && is_library(b) && a.origin == b.origin);
+    for (index, run) in kept.chunk_by(same_run).enumerate() {
+        // The innermost frames say what the thread is doing. Further out, only the way in matters.
+        let head = if index == 0 { 3 } else { 1 };
+        if run.len() <= head + 2 {
+            lines.extend(run.iter().copied().map(line));
+            continue;
+        }
+        lines.extend(run[..head].iter().copied().map(line));
+        lines.push(Line::Folded(format!("… {}", words::count((run.len() - head - 1) as u64, "frame"))));
+        lines.push(line(run[run.len() - 1]));
+    }
+    if lines.len() > MOST_LINES + 1 {
+        lines.truncate(MOST_LINES);
+        lines.push(Line::Folded("… outer frames are in the JSON report".to_owned()));
+    }
+    lines
+}
+
+/// The call by which `caller` entered the noise, where it says something: `PyGILState_Ensure`, `Queue.get`.
+fn entry_point<'a>(noise: &'a [Frame], caller: &Frame) -> Option<&'a Frame> {
+    match caller.origin {
+        Origin::Python => noise.iter().rfind(|frame| frame.origin == Origin::Python),
+        _ => noise.last().filter(|frame| frame.origin == Origin::Interpreter),
+    }
+}
+
+fn line(frame: &Frame) -> Line {
+    let location = if frame.origin == Origin::Interpreter { None } else { frames::location(frame) };
+    Line::Frame { function: frames::short_function(&frame.function), location: location.unwrap_or_default() }
+}

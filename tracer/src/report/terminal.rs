@@ -1,0 +1,59 @@
+//! Untrusted text on a terminal.
+
+use std::borrow::Cow;
+
+/// Spells out the characters with which a name could move the cursor, start a line or reorder the text.
+pub fn escape(text: &str) -> Cow<'_, str> {
+    if !text.contains(is_unsafe) {
+        return Cow::Borrowed(text);
+    }
+    let mut escaped = String::new();
+    for c in text.chars() {
+        if is_unsafe(c) { escaped.extend(c.escape_default()) } else { escaped.push(c) }
+    }
+    Cow::Owned(escaped)
+}
+
+fn is_unsafe(c: char) -> bool {
+    let reorders =
+        matches!(c, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    c.is_control() || reorders
+}
+
+/// Appends one escaped line. All of a text report goes through here.
+pub fn line(out: &mut String, indent: usize, text: &str) {
+    out.extend(std::iter::repeat_n(' ', indent));
+    out.push_str(escape(text).trim_end());
+    out.push('\n');
+}
+
+/// Appends a paragraph, broken between words. Lines after the first are indented by `hanging`.
+pub fn paragraph(out: &mut String, mut indent: usize, hanging: usize, text: &str) {
+    const WIDTH: usize = 118;
+    let mut current = String::new();
+    for word in escape(text).split(' ') {
+        if !current.is_empty() && indent + current.chars().count() + word.chars().count() > WIDTH {
+            line(out, indent, &std::mem::take(&mut current));
+            indent = hanging;
+        }
+        current.extend([word, " "]);
+    }
+    line(out, indent, &current);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn control_and_direction_characters_are_spelled_out() {
+        assert_eq!(escape("a\x1b[2J\n\u{9b}\u{202e}é线"), r"a\u{1b}[2J\n\u{9b}\u{202e}é线");
+    }
+
+    #[test]
+    fn paragraphs_break_between_words() {
+        let mut out = String::new();
+        paragraph(&mut out, 2, 4, &["word"; 25].join(" "));
+        assert_eq!(out, format!("  {}\n    word word\n", ["word"; 23].join(" ")));
+    }
+}
