@@ -1,1 +1,33 @@
+//! What the tests share: prerequisites, test programs, child processes and Perfetto SQL.
+//!
+//! Everything here panics on failure, with a message that says what was expected.
+//!
+//! ```no_run
+//! use tracer_tests::{Process, Scratch, Tracer, python, query_value, root};
+//!
+//! # const TRACER: &str = "tracer"; // In a test: env!("CARGO_BIN_EXE_tracer").
+//! let (Some(()), Some(python)) = (root(), python("3.12")) else { return };
+//! let scratch = Scratch::new();
+//! let target = Process::ready(&mut scratch.case("slow_gil_hog", &python));
+//! let recording = Tracer::new(TRACER).attach(target.pid(), &["--duration", "1s"]).finish();
+//! recording.assert_status(0).assert_no_faults();
+//! assert_eq!(recording.report()["verdict"], "ok");
+//! assert!(query_value::<u64>(&recording.trace, "select count(*) from slice") > 0);
+//! ```
 
+mod perfetto;
+mod prerequisites;
+mod process;
+mod scratch;
+mod tracer;
+mod wait;
+
+pub use perfetto::{assert_no_faults, queries, query, query_value};
+pub use prerequisites::{
+    PYTHONS, cache, cached, debian_python, full, gpu_traces, missing, program, python, repository, root,
+    torch_python,
+};
+pub use process::{Finished, Process};
+pub use scratch::Scratch;
+pub use tracer::{Recording, Running, Tracer};
+pub use wait::{PATIENCE, wait_for, wait_until};
