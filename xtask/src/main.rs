@@ -1,1 +1,60 @@
-fn main() {}
+//! The project's chores, as `cargo xtask COMMAND`.
+
+mod bpf;
+mod cache;
+mod lint;
+mod prerequisites;
+mod shell;
+mod test;
+mod toolchain;
+
+use std::path::Path;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::Parser;
+
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask", about)]
+enum Task {
+    /// Builds tracer/tracer.bpf.o from tracer-ebpf
+    Bpf {
+        /// Only check that the object matches its source
+        #[arg(long)]
+        check: bool,
+    },
+    /// Installs what the tests need, and runs nothing
+    Install,
+    /// Runs rustfmt, clippy, ruff and mypy
+    Lint,
+    /// Installs what the tests need, checks the BPF object and runs the tests
+    Test {
+        /// Also run the soaks and the wide matrices
+        #[arg(long)]
+        full: bool,
+        /// Run only the tests whose names contain this
+        filter: Option<String>,
+    },
+}
+
+fn run(task: Task) -> Result<()> {
+    // Every task names its files from the top of the repository.
+    std::env::set_current_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join(".."))?;
+    match task {
+        Task::Bpf { check: true } => bpf::check(),
+        Task::Bpf { check: false } => bpf::update(),
+        Task::Install => prerequisites::install_for_tests(),
+        Task::Lint => lint::run(),
+        Task::Test { full, filter } => test::run(full, filter.as_deref()),
+    }
+}
+
+fn main() -> ExitCode {
+    match run(Task::parse()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("xtask: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}

@@ -1,0 +1,86 @@
+//! Builds the BPF object, the same byte for byte on any machine and from any folder.
+//!
+//! The object is checked in, so that `cargo install` needs nothing but stable Rust.
+
+use std::path::PathBuf;
+use std::process::Command;
+use std::{env, fs};
+
+use anyhow::{Context, Result, ensure};
+
+use crate::shell::Run;
+use crate::toolchain::Toolchain;
+
+const OBJECT: &str = "tracer/tracer.bpf.o";
+const TARGET: &str = "bpfel-unknown-none";
+/// Apart from the host's builds, which the other flags would otherwise make stale.
+const BUILD_FOLDER: &str = "target/bpf";
+const OBJCOPY: &str = "lib/rustlib/x86_64-unknown-linux-gnu/bin/rust-objcopy";
+const RUSTFLAGS: [&str; 4] =
+    ["--cfg=bpf_target_arch=\"x86_64\"", "-Ctarget-cpu=v3", "-Cdebuginfo=2", "-Clink-arg=--btf"];
+
+pub fn update() -> Result<()> {
+    let built = build()?;
+    // An unchanged object keeps its time, so that the tracer is not rebuilt.
+    if !is_checked_in(&built) {
+        fs::write(OBJECT, &built).with_context(|| format!("cannot write {OBJECT}"))?;
+        eprintln!("xtask: wrote {OBJECT} ({} bytes)", built.len());
+    }
+    Ok(())
+}
+
+pub fn check() -> Result<()> {
+    ensure!(
+        is_checked_in(&build()?),
+        "{OBJECT} does not match its source: run `cargo xtask bpf` and commit it"
+    );
+    eprintln!("xtask: {OBJECT} matches its source");
+    Ok(())
+}
+
+pub fn clippy() -> Result<()> {
+    cargo(&Toolchain::ensure()?, "bin/cargo-clippy", "clippy")?.args(["--", "--deny=warnings"]).run()
+}
+
+fn is_checked_in(built: &[u8]) -> bool {
+    fs::read(OBJECT).is_ok_and(|object| object == built)
+}
+
+fn build() -> Result<Vec<u8>> {
+    let toolchain = Toolchain::ensure()?;
+    cargo(&toolchain, "bin/cargo", "build")?.run()?;
+    // BTF is made from the debug information, which is of no use afterwards.
+    let linked = format!("{BUILD_FOLDER}/{TARGET}/release/tracer-ebpf");
+    let stripped = format!("{linked}.o");
+    toolchain.command(OBJCOPY)?.args(["--strip-debug", &linked, &stripped]).run()?;
+    Ok(fs::read(stripped)?)
+}
+
+fn cargo(toolchain: &Toolchain, program: &str, verb: &str) -> Result<Command> {
+    let mut flags = RUSTFLAGS.map(String::from).to_vec();
+    for (folder, name) in source_folders(toolchain)? {
+        flags.push(format!("--remap-path-prefix={}={name}", folder.display()));
+    }
+    let mut command = toolchain.command(program)?;
+    command
+        .args([verb, "--locked", "--release", "--package=tracer-ebpf", "--target", TARGET])
+        .args(["--target-dir", BUILD_FOLDER, "-Zbuild-std=core"])
+        // The BPF target ships no compiled `core`, and building one is an unstable feature.
+        .env("RUSTC_BOOTSTRAP", "1")
+        .env("CARGO_INCREMENTAL", "0")
+        .env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"));
+    Ok(command)
+}
+
+/// The folders whose paths would end up in the object, each with the name that stands for it.
+fn source_folders(toolchain: &Toolchain) -> Result<Vec<(PathBuf, &'static str)>> {
+    let cargo_home =
+        env::var_os("CARGO_HOME").map(PathBuf::from).or_else(|| Some(env::home_dir()?.join(".cargo")));
+    // Building this program has unpacked crates, so the registry's folder exists by now.
+    let registries = fs::read_dir(cargo_home.context("set HOME or CARGO_HOME")?.join("registry/src"));
+    let mut folders = vec![(env::current_dir()?, "/src"), (toolchain.library_source(), "/rust")];
+    folders.extend(registries.into_iter().flatten().flatten().map(|registry| (registry.path(), "/crates")));
+    // Where one folder holds another, the last match wins.
+    folders.sort();
+    Ok(folders)
+}

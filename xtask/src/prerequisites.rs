@@ -1,0 +1,92 @@
+//! What the tests and linters need, and where each thing comes from.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+
+use crate::cache::Cache;
+use crate::shell::{Run, command, is_root};
+
+/// How a folder of the cache is filled.
+#[derive(Debug)]
+pub enum Recipe {
+    /// Arguments of `micromamba create`, for packages from conda-forge.
+    Conda(&'static [&'static str]),
+    /// Arguments of `pip install --target`, for wheels from PyPI.
+    Pip(&'static [&'static str]),
+}
+
+/// The folders in which `tracer_tests::cached` and its kin look.
+const FOLDERS: &[(&str, Recipe)] = &[
+    ("python-3.9", Recipe::Conda(&["python=3.9"])),
+    ("python-3.10", Recipe::Conda(&["python=3.10"])),
+    ("python-3.12", Recipe::Conda(&["python=3.12"])),
+    ("python-3.13", Recipe::Conda(&["python=3.13"])),
+    ("python-3.14", Recipe::Conda(&["python=3.14"])),
+    ("python-3.14t", Recipe::Conda(&["python=3.14", "python-freethreading"])),
+    ("torch", Recipe::Conda(&["python=3.11", "pytorch-cpu", "libblas=*=*openblas"])),
+];
+
+/// Debian's packages, each with a command that succeeds when it is not needed.
+const PACKAGES: &[(&str, &str)] = &[
+    ("g++", "g++ --version"),
+    ("nodejs", "node --version"),
+    ("python3-pip", "python3 -m pip --version"),
+    ("python3.11", "/usr/bin/python3.11 --version"),
+    ("sudo", "sudo --version"),
+];
+
+pub fn install_for_tests() -> Result<()> {
+    install_packages(|_| true);
+    let cache = Cache::open()?;
+    for (name, recipe) in FOLDERS {
+        recipe.ensure(&cache, name)?;
+    }
+    // This fetches Perfetto's processor on its first use.
+    let answer =
+        command("tests/tools/tp-query /dev/null").arg("select 1").env("TRACER_CACHE", cache.folder()).read();
+    answer.map(drop).context("cannot run Perfetto's trace processor, which needs Node.js and pip")
+}
+
+/// Installs those of the `wanted` packages that are absent. Other distributions have other names, so a
+/// failure is only a warning: the tests that need the package say that they are skipped.
+pub fn install_packages(wanted: impl Fn(&str) -> bool) {
+    let absent = PACKAGES.iter().filter(|(name, probe)| wanted(name) && command(probe).read().is_err());
+    let names = absent.map(|(name, _)| *name).collect::<Vec<_>>().join(" ");
+    if names.is_empty() {
+        return;
+    }
+    eprintln!("xtask: installing {names} with apt-get");
+    let install = || {
+        let apt = if is_root()? { "apt-get" } else { "sudo apt-get" };
+        command(&format!("{apt} update --quiet")).run()?;
+        command(&format!("{apt} install --quiet --yes --no-install-recommends {names}")).run()
+    };
+    if let Err(error) = install() {
+        eprintln!("xtask: warning: {error:#}; install the equivalents of {names} yourself");
+    }
+}
+
+impl Recipe {
+    pub fn ensure(&self, cache: &Cache, name: &str) -> Result<PathBuf> {
+        cache.ensure(name, &format!("{self:?}"), |folder| match self {
+            Self::Conda(arguments) => conda(folder, arguments),
+            Self::Pip(arguments) => command("python3 -m pip install --quiet --only-binary=:all: --target")
+                .arg(folder)
+                .args(*arguments)
+                .env("PIP_ROOT_USER_ACTION", "ignore")
+                .run(),
+        })
+    }
+}
+
+pub fn conda(folder: &Path, arguments: &[&str]) -> Result<()> {
+    command("micromamba --version").read().context(
+        "this comes from conda-forge and needs micromamba on PATH; \
+         see https://mamba.readthedocs.io/en/latest/installation/micromamba-installation.html",
+    )?;
+    command("micromamba create --yes --quiet --override-channels --channel conda-forge --prefix")
+        .arg(folder)
+        .args(arguments)
+        .run()
+}
