@@ -1,1 +1,29 @@
-fn main() {}
+//! The kernel programs. `cargo xtask bpf` builds them into `tracer/tracer.bpf.o`.
+//!
+//! The verifier checks every memory access here, so `unsafe` marks a contract with it: breaking one
+//! fails the load, not the kernel. Code must not be able to panic, and has 512 bytes of stack.
+
+#![no_std]
+#![no_main]
+#![feature(core_intrinsics)]
+#![allow(internal_features, reason = "the BPF target has atomics only as intrinsics")]
+
+mod calls;
+mod lifecycle;
+mod maps;
+mod ring;
+mod sample;
+mod sched;
+mod snapshot;
+mod stack;
+mod sys;
+mod task;
+
+#[unsafe(link_section = "license")]
+#[unsafe(no_mangle)]
+static LICENSE: [u8; 13] = *b"Dual MIT/GPL\0";
+
+#[panic_handler]
+fn panic(_: &core::panic::PanicInfo) -> ! {
+    loop {}
+}

@@ -1,0 +1,13 @@
+//! What the kernel programs and the tracer tell each other.
+//!
+//! Process and thread ids are those of the tracer's PID namespace unless they are called local.
+//! Times are nanoseconds on the boot clock.
+
+mod records;
+mod settings;
+mod state;
+pub mod x86_64;
+
+pub use records::*;
+pub use settings::*;
+pub use state::*;

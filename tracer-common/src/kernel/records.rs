@@ -1,0 +1,164 @@
+//! The records in the ring, each of which starts with a [`Header`], and those of the task iterator.
+
+use bytemuck::{Pod, Zeroable};
+
+use super::x86_64::Registers;
+
+/// Values of [`Header::kind`], each with the record that it announces.
+pub mod kind {
+    /// [`Birth`](super::Birth) of a thread or a process.
+    pub const FORK: u32 = 1;
+    /// [`Birth`](super::Birth) of a new program, whose creator is the thread as it was known before.
+    pub const EXEC: u32 = 2;
+    /// [`Birth`](super::Birth), of which only the name counts.
+    pub const RENAME: u32 = 3;
+    /// A bare header.
+    pub const THREAD_EXIT: u32 = 4;
+    /// A bare header.
+    pub const PROCESS_EXIT: u32 = 5;
+    /// [`Pause`](super::Pause), which ended at the header's time.
+    pub const PAUSE: u32 = 6;
+    /// [`Tally`](super::Tally).
+    pub const TALLY: u32 = 7;
+    /// [`StackHeader`](super::StackHeader) of a thread that starts to wait at the header's time.
+    pub const WAIT_STACK: u32 = 8;
+    /// [`StackHeader`](super::StackHeader) of a thread that wakes another.
+    pub const WAKE_STACK: u32 = 9;
+    /// [`StackHeader`](super::StackHeader) of a CPU sample.
+    pub const SAMPLE: u32 = 10;
+    /// [`StackHeader`](super::StackHeader) for the probe record of the same time that follows.
+    pub const PROBE_STACK: u32 = 11;
+    /// [`ProbeHit`](super::ProbeHit).
+    pub const CALL_ENTER: u32 = 12;
+    /// [`ProbeHit`](super::ProbeHit).
+    pub const CALL_EXIT: u32 = 13;
+}
+
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct Header {
+    pub kind: u32,
+    pub cpu: u32,
+    pub pid: u32,
+    pub tid: u32,
+    pub time: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct Birth {
+    pub header: Header,
+    pub creator_pid: u32,
+    pub creator_tid: u32,
+    /// The id in the thread's own namespace, which is what locks record.
+    pub local_tid: u64,
+    pub pthread: u64,
+    pub name: [u8; 16],
+}
+
+/// The GIL at one moment. All zero where there is none.
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct GilState {
+    /// The holder's `pthread_t`, or zero.
+    pub holder: u64,
+    pub switches: u64,
+}
+
+/// What a thread was doing when it blocked.
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct Blocking {
+    /// Negative outside a system call.
+    pub syscall: i32,
+    /// The kernel's task state, which is zero for a thread that only lost the CPU.
+    pub state: u32,
+    pub args: [u64; 4],
+    pub ip: u64,
+    pub sp: u64,
+    pub pthread: u64,
+    /// For a futex, the memory from [`Blocking::LOCK_LEAD`] bytes before it.
+    pub lock: [u32; 8],
+    pub gil: GilState,
+}
+
+impl Blocking {
+    pub const LOCK_LEAD: u64 = 8;
+}
+
+/// A stretch that a thread spent off the CPU.
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct Pause {
+    pub header: Header,
+    /// Zero while the thread runs.
+    pub start: u64,
+    /// When the thread was last woken. It may lie before `start`.
+    pub woken: u64,
+    /// Zero if an interrupt, such as a timer's, woke it.
+    pub waker_pid: u32,
+    pub waker_tid: u32,
+    /// Names the place and the object of the wait. See [`Tally`].
+    pub site: u64,
+    pub blocking: Blocking,
+}
+
+/// The sum of a thread's short waits at one site, since the [`Pause`] that last reported that site.
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct Tally {
+    pub header: Header,
+    pub sum: super::SiteSum,
+}
+
+/// Followed by `python_frames` of [`RawFrame`](crate::python::RawFrame) and `stack_bytes` of memory from `sp` up.
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct StackHeader {
+    pub header: Header,
+    pub registers: Registers,
+    pub pthread: u64,
+    /// The size of the process's executable mappings, which changes when a library is loaded.
+    pub code_pages: u64,
+    pub gil: GilState,
+    /// For a waker, the tid that it woke. For a sample, 1 if it fell in the kernel.
+    pub detail: u64,
+    pub python_frames: u32,
+    pub stack_bytes: u32,
+}
+
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct ProbeHit {
+    pub header: Header,
+    /// The number that the tracer gave the probe.
+    pub cookie: u64,
+    pub sp: u64,
+    /// The word at `sp`: at a function's entry, its return address.
+    pub top_of_stack: u64,
+    pub holds_gil: u64,
+}
+
+/// A thread, as the task iterator finds it. Its kind is unused.
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct Task {
+    pub header: Header,
+    pub parent_pid: u32,
+    pub local_tid: u32,
+    pub state: u32,
+    /// While this is nonzero, the registers are stale.
+    pub on_cpu: u32,
+    /// Whether the thread has begun to exit, or is a zombie.
+    pub exiting: u64,
+    /// How often it has left the CPU.
+    pub switches: u64,
+    /// A lower bound on the time since it last ran, or zero if the kernel does not say.
+    pub idle_ns: u64,
+    pub pthread: u64,
+    pub code_pages: u64,
+    /// How many bytes from `sp` up belong to its stack, within the limit of a copy.
+    pub stack_bytes: u64,
+    pub name: [u8; 16],
+    pub registers: Registers,
+}

@@ -1,0 +1,66 @@
+//! All that the kernel programs know about the processor.
+
+use bytemuck::{Pod, Zeroable};
+
+pub const PAGE_SIZE: u64 = 4096;
+/// The size of a task's kernel stack.
+pub const KERNEL_STACK_SIZE: u64 = 4 * PAGE_SIZE;
+
+const SYS_FUTEX: i32 = 202;
+const SYS_RESTART_SYSCALL: i32 = 219;
+
+/// The kernel's `pt_regs`.
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct Registers {
+    r15_to_r12: [u64; 4],
+    pub bp: u64,
+    bx: u64,
+    r11: u64,
+    r10: u64,
+    r9: u64,
+    r8: u64,
+    ax: u64,
+    cx: u64,
+    dx: u64,
+    si: u64,
+    di: u64,
+    orig_ax: u64,
+    pub ip: u64,
+    cs: u64,
+    flags: u64,
+    pub sp: u64,
+    ss: u64,
+}
+
+impl Registers {
+    /// Where a program's context keeps the code segment, whose low bits are zero in the kernel.
+    pub const CS_OFFSET: usize = core::mem::offset_of!(Self, cs);
+
+    /// The number of the system call that the thread is in, or a negative one.
+    ///
+    /// A timed wait that a signal once interrupted goes on as `restart_syscall` with its arguments
+    /// intact, and those tell a futex wait from a sleep or a poll.
+    #[inline(always)]
+    pub fn syscall(&self) -> i32 {
+        let number = self.orig_ax as i32;
+        let waits_on_futex = self.di >= PAGE_SIZE && matches!(self.si as u32, 0x80 | 0x89 | 0x109 | 0x189);
+        if number == SYS_RESTART_SYSCALL && waits_on_futex { SYS_FUTEX } else { number }
+    }
+
+    #[inline(always)]
+    pub fn syscall_args(&self) -> [u64; 6] {
+        [self.di, self.si, self.dx, self.r10, self.r8, self.r9]
+    }
+
+    /// The first three arguments of a function, at its entry.
+    #[inline(always)]
+    pub fn call_args(&self) -> [u64; 3] {
+        [self.di, self.si, self.dx]
+    }
+}
+
+#[inline(always)]
+pub fn is_futex(syscall: i32) -> bool {
+    syscall == SYS_FUTEX
+}

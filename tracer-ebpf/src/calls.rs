@@ -1,0 +1,66 @@
+//! Reports the entries and exits of probed functions.
+
+use aya_ebpf::EbpfContext;
+use aya_ebpf::helpers::generated::bpf_get_attach_cookie;
+use aya_ebpf::macros::{uprobe, uretprobe};
+use aya_ebpf::programs::{ProbeContext, RetProbeContext};
+use tracer_common::kernel::x86_64::Registers;
+use tracer_common::kernel::*;
+use tracer_common::python::Peek;
+
+use crate::ring::{self, Delivery};
+use crate::stack::{self, Priority};
+use crate::sys::{self, User};
+use crate::task::Task;
+use crate::maps;
+
+#[inline(always)]
+pub fn registers(context: &impl EbpfContext) -> &Registers {
+    // SAFETY: a uprobe's context is the thread's registers.
+    unsafe { &*context.as_ptr().cast() }
+}
+
+#[inline(always)]
+pub fn cookie(context: &impl EbpfContext) -> u64 {
+    // SAFETY: the argument is the program's own context.
+    unsafe { bpf_get_attach_cookie(context.as_ptr()) }
+}
+
+#[inline(always)]
+fn hit(context: &impl EbpfContext, kind: u32, thread: &ThreadState) -> ProbeHit {
+    let header = ring::header(kind, thread, sys::now());
+    ProbeHit { header, cookie: cookie(context), sp: registers(context).sp, ..ProbeHit::default() }
+}
+
+#[uprobe]
+pub fn call_enter(context: ProbeContext) -> u32 {
+    let task = Task::current();
+    let Some(thread) = maps::thread(task.0) else { return 0 };
+    let Some(process) = maps::process(thread.pause.header.pid) else { return 0 };
+    let mut record = hit(&context, kind::CALL_ENTER, thread);
+    record.top_of_stack = User.u64(record.sp);
+    let holder = process.python.gil_holder(&User);
+    record.holds_gil = (holder != 0 && holder == task.pthread()) as u64;
+    let priority = if record.holds_gil != 0 { Priority::New } else { Priority::Repeat };
+    if stack::affordable(thread, record.header.time, priority) {
+        stack::send_from_probe(thread, record.header.time);
+    }
+    ring::send(&record, Delivery::Batched, Loss::Probe);
+    0
+}
+
+#[inline(always)]
+fn leave(context: &impl EbpfContext, popped: u64) {
+    if let Some(thread) = maps::thread(Task::current().0) {
+        let mut record = hit(context, kind::CALL_EXIT, thread);
+        record.sp = record.sp.wrapping_sub(popped);
+        ring::send(&record, Delivery::Batched, Loss::Probe);
+    }
+}
+
+/// Runs after the return address was popped. The record gives the stack pointer of the entry.
+#[uretprobe]
+pub fn call_return(context: RetProbeContext) -> u32 {
+    leave(&context, size_of::<u64>() as u64);
+    0
+}

@@ -1,0 +1,80 @@
+//! The tables and settings that the programs share with the tracer.
+
+use aya_ebpf::bindings::BPF_NOEXIST;
+use aya_ebpf::macros::map;
+use aya_ebpf::maps::{Array, HashMap};
+use tracer_common::kernel::*;
+
+use crate::sys;
+
+#[unsafe(no_mangle)]
+// SAFETY: `Settings` is plain data, for which zeros are valid.
+static SETTINGS: Settings = unsafe { core::mem::zeroed() };
+
+/// Reads one setting. The read is volatile because the tracer replaces the zeros that the compiler sees.
+macro_rules! setting {
+    ($($field:ident).+) => {
+        $crate::maps::read_setting(|settings| &settings.$($field).+)
+    };
+}
+pub(crate) use setting;
+
+#[inline(always)]
+pub fn read_setting(field: impl FnOnce(&Settings) -> &u32) -> u32 {
+    // SAFETY: a reference is valid for reads.
+    unsafe { core::ptr::read_volatile(field(&SETTINGS)) }
+}
+
+#[map]
+pub static PROCESSES: HashMap<u32, ProcessState> = HashMap::with_max_entries(MAX_PROCESSES, 0);
+
+#[map]
+pub static THREADS: HashMap<u64, ThreadState> = HashMap::with_max_entries(MAX_THREADS, 0);
+
+/// Zeros to copy from, since a `ThreadState` does not fit the stack.
+#[map]
+static BLANK_THREAD: Array<ThreadState> = Array::with_max_entries(1, 0);
+
+#[map]
+static LOSSES: Array<u64> = Array::with_max_entries(Loss::ALL.len() as u32, 0);
+
+/// A table's value, which stays readable and writable for as long as the program runs.
+#[inline(always)]
+pub fn entry<T>(value: Option<*mut T>) -> Option<&'static mut T> {
+    // SAFETY: the kernel keeps the memory alive. The values are plain data, so a race with another
+    // CPU gives a stale field and nothing worse.
+    value.map(|value| unsafe { &mut *value })
+}
+
+#[inline(always)]
+pub fn process(pid: u32) -> Option<&'static mut ProcessState> {
+    entry(PROCESSES.get_ptr_mut(pid))
+}
+
+#[inline(always)]
+pub fn thread(task: u64) -> Option<&'static mut ThreadState> {
+    entry(THREADS.get_ptr_mut(task))
+}
+
+/// Starts to trace a thread. Gives nothing if it is traced already or the table is full.
+#[inline(always)]
+pub fn add_thread(task: u64, pid: u32, tid: u32) -> Option<&'static mut ThreadState> {
+    const EEXIST: i32 = 17;
+    if let Err(error) = THREADS.insert(task, BLANK_THREAD.get(0)?, BPF_NOEXIST as u64) {
+        if error != -EEXIST {
+            count_loss(Loss::Scheduler);
+        }
+        return None;
+    }
+    let state = thread(task)?;
+    state.pause.header.pid = pid;
+    state.pause.header.tid = tid;
+    Some(state)
+}
+
+#[inline(always)]
+pub fn count_loss(loss: Loss) {
+    if let Some(count) = entry(LOSSES.get_ptr_mut(loss as u32)) {
+        sys::fetch_add(count, 1);
+    }
+}

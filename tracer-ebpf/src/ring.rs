@@ -1,0 +1,44 @@
+//! The ring that carries records to the tracer.
+
+use aya_ebpf::bindings::{BPF_RB_AVAIL_DATA, BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP};
+use aya_ebpf::macros::map;
+use aya_ebpf::maps::RingBuf;
+use bytemuck::Pod;
+use tracer_common::kernel::{Header, Loss, RING_BYTES, ThreadState};
+
+use crate::{maps, sys};
+
+#[map]
+static RING: RingBuf = RingBuf::with_byte_size(RING_BYTES, 0);
+
+/// The tracer reads on a timer, since a wake-up costs more than most records.
+#[derive(Clone, Copy)]
+#[repr(u32)]
+pub enum Delivery {
+    Batched = BPF_RB_NO_WAKEUP,
+    /// For what the tracer must look at while the process still exists.
+    Now = BPF_RB_FORCE_WAKEUP,
+}
+
+/// How many bytes the tracer has yet to read.
+#[inline(always)]
+pub fn backlog() -> u64 {
+    RING.query(BPF_RB_AVAIL_DATA as u64)
+}
+
+#[inline(always)]
+pub fn send_bytes(bytes: &[u8], delivery: Delivery) -> bool {
+    RING.output::<[u8]>(bytes, delivery as u64).is_ok()
+}
+
+#[inline(always)]
+pub fn send<T: Pod>(record: &T, delivery: Delivery, loss: Loss) {
+    if !send_bytes(bytemuck::bytes_of(record), delivery) {
+        maps::count_loss(loss);
+    }
+}
+
+#[inline(always)]
+pub fn header(kind: u32, thread: &ThreadState, time: u64) -> Header {
+    Header { kind, cpu: sys::cpu(), pid: thread.pause.header.pid, tid: thread.pause.header.tid, time }
+}

@@ -1,0 +1,24 @@
+//! Takes the stack of a traced thread at each tick of the CPU clock.
+
+use aya_ebpf::EbpfContext;
+use aya_ebpf::macros::perf_event;
+use aya_ebpf::programs::PerfEventContext;
+use tracer_common::kernel::x86_64::Registers;
+use tracer_common::kernel::{Loss, kind};
+
+use crate::task::Task;
+use crate::{maps, stack, sys};
+
+#[perf_event]
+pub fn sample(context: PerfEventContext) -> u32 {
+    let task = Task::current();
+    let Some(thread) = maps::thread(task.0) else { return 0 };
+    let Some(buffer) = stack::begin() else { return 0 };
+    // SAFETY: the context starts with the interrupted registers.
+    let segment = unsafe { context.as_ptr().byte_add(Registers::CS_OFFSET).cast::<u64>().read_volatile() };
+    let in_kernel = segment & 3 == 0;
+    if !stack::send(buffer, thread, kind::SAMPLE, sys::now(), in_kernel as u64) && task.code_pages() != 0 {
+        maps::count_loss(Loss::Sample);
+    }
+    0
+}

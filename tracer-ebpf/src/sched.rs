@@ -1,0 +1,187 @@
+//! Times every pause of a traced thread, and sums the waits that come too fast to report.
+
+use aya_ebpf::EbpfContext;
+use aya_ebpf::macros::btf_tracepoint;
+use aya_ebpf::programs::BtfTracePointContext;
+use tracer_common::kernel::x86_64::{PAGE_SIZE, Registers, is_futex};
+use tracer_common::kernel::*;
+
+use crate::ring::{self, Delivery};
+use crate::stack::{self, Priority};
+use crate::task::Task;
+use crate::{maps, sys};
+
+/// A wait of this length is always reported, and the next one at its site gets a stack.
+const LONG_WAIT_NS: u64 = 250_000;
+/// A shorter spell without a CPU is not worth a change of state in the trace.
+const LONG_PREEMPTION_NS: u64 = 50_000;
+
+#[btf_tracepoint(function = "sched_switch")]
+pub fn sched_switch(context: BtfTracePointContext) -> u32 {
+    let preempted = context.arg::<u64>(0) as u8 != 0;
+    if let Some(thread) = maps::thread(context.arg(1)) {
+        leave_cpu(thread, preempted);
+    }
+    if let Some(thread) = maps::thread(context.arg(2)) {
+        enter_cpu(thread);
+    }
+    0
+}
+
+#[inline(always)]
+fn leave_cpu(thread: &mut ThreadState, preempted: bool) {
+    let time = sys::now();
+    let task = Task::current();
+    let state = if preempted { 0 } else { task.state() };
+    thread.pause.start = time;
+    thread.pause.blocking.state = state;
+    thread.has_stack = 0;
+    if state == 0 {
+        return;
+    }
+    let Some(buffer) = stack::begin() else { return };
+    describe(&mut thread.pause, task, &buffer.head.registers);
+    read_lock(&mut thread.pause);
+
+    let known = &thread.sites[site_slot(thread.pause.site)];
+    let wanted = if known.site != thread.pause.site {
+        stack::affordable(thread, time, Priority::New)
+    } else {
+        known.was_long != 0 || stack::affordable(thread, time, Priority::Repeat)
+    };
+    if wanted {
+        thread.has_stack = stack::send(buffer, thread, kind::WAIT_STACK, time, 0) as u64;
+    }
+}
+
+/// Notes what the registers say about a wait.
+#[inline(always)]
+pub fn describe(pause: &mut Pause, task: Task, registers: &Registers) {
+    let [first, second, third, fourth, ..] = registers.syscall_args();
+    let blocking = &mut pause.blocking;
+    blocking.syscall = registers.syscall();
+    blocking.args = [first, second, third, fourth];
+    blocking.ip = registers.ip;
+    blocking.sp = registers.sp;
+    blocking.pthread = task.pthread();
+    pause.site = mix(mix(mix(0, registers.ip), registers.sp), blocking.syscall as u64);
+}
+
+#[inline(always)]
+fn mix(hash: u64, value: u64) -> u64 {
+    (hash.rotate_left(26) ^ value).wrapping_mul(0x9e37_79b9_7f4a_7c15)
+}
+
+/// Notes who holds the futex's lock and the GIL, while the thread's memory is the current one.
+#[inline(always)]
+fn read_lock(pause: &mut Pause) {
+    let blocking = &mut pause.blocking;
+    if let Some(process) = maps::process(pause.header.pid) {
+        blocking.gil = stack::gil_state(&process.python);
+    }
+    if !is_futex(blocking.syscall) {
+        return;
+    }
+    let futex = blocking.args[0];
+    if !sys::read_user_into(&mut blocking.lock, futex.wrapping_sub(Blocking::LOCK_LEAD)) {
+        // A lock at the start of a mapping has nothing before it.
+        let [_, _, from_futex @ ..] = &mut blocking.lock;
+        sys::read_user_into(from_futex, futex);
+    }
+    pause.site = mix(pause.site, futex);
+    // CPython parks a thread on a futex on its own stack, just after the address of the real lock.
+    if futex.wrapping_sub(blocking.sp) < PAGE_SIZE / 4 {
+        pause.site = mix(pause.site, blocking.lock[0] as u64);
+    }
+}
+
+#[inline(always)]
+fn enter_cpu(thread: &mut ThreadState) {
+    let start = thread.pause.start;
+    if start == 0 {
+        return;
+    }
+    let time = sys::now();
+    let length = time.saturating_sub(start);
+    let report = if thread.pause.blocking.state == 0 {
+        length >= LONG_PREEMPTION_NS
+    } else {
+        !sum_if_short(thread, start, time)
+    };
+    if report {
+        thread.pause.header = ring::header(kind::PAUSE, thread, time);
+        ring::send(&thread.pause, Delivery::Batched, Loss::Scheduler);
+    }
+    thread.pause.start = 0;
+}
+
+/// Adds a wait to its site's sum. Returns false if it has to be reported by itself.
+#[inline(always)]
+fn sum_if_short(thread: &mut ThreadState, start: u64, end: u64) -> bool {
+    let site = thread.pause.site;
+    let length = end.saturating_sub(start);
+    let header = ring::header(kind::TALLY, thread, end);
+    let sum = &mut thread.sites[site_slot(site)];
+    sum.was_long = (length >= LONG_WAIT_NS) as u32;
+    if sum.site != site || sum.was_long != 0 || thread.has_stack != 0 {
+        send_sum(header, sum);
+        sum.site = site;
+        return false;
+    }
+    if sum.count == 0 {
+        sum.first_start = start;
+    }
+    sum.last_end = end;
+    sum.count = sum.count.wrapping_add(1);
+    sum.wait_ns = sum.wait_ns.wrapping_add(length);
+    true
+}
+
+#[inline(always)]
+pub fn send_sum(header: Header, sum: &mut SiteSum) {
+    if sum.count != 0 {
+        ring::send(&Tally { header, sum: *sum }, Delivery::Batched, Loss::Scheduler);
+        sum.count = 0;
+        sum.wait_ns = 0;
+    }
+}
+
+#[btf_tracepoint(function = "sched_waking")]
+pub fn sched_waking(context: BtfTracePointContext) -> u32 {
+    if let Some(woken) = maps::thread(context.arg(0)) {
+        wake(woken, sys::address_of(context.as_ptr()));
+    }
+    0
+}
+
+#[inline(always)]
+fn wake(woken: &mut ThreadState, kernel_sp: u64) {
+    let time = sys::now();
+    woken.pause.woken = time;
+    woken.pause.waker_tid = 0;
+
+    // An interrupt borrows whichever task was running. One that came from the kernel runs on a stack
+    // of its own, and one that came from user code finds the task in no system call.
+    let task = Task::current();
+    if !task.kernel_stack_holds(kernel_sp) {
+        return;
+    }
+    let Some(buffer) = stack::begin() else { return };
+    let syscall = buffer.head.registers.syscall();
+    if syscall < 0 {
+        return;
+    }
+    let Some(waker) = maps::thread(task.0) else {
+        // A thread that wakes its joiner or its parent has already left the table.
+        if task.is_exiting() {
+            woken.pause.waker_pid = task.pid();
+            woken.pause.waker_tid = task.tid();
+        }
+        return;
+    };
+    woken.pause.waker_pid = waker.pause.header.pid;
+    woken.pause.waker_tid = waker.pause.header.tid;
+    if is_futex(syscall) && woken.has_stack != 0 && stack::affordable(waker, time, Priority::Repeat) {
+        stack::send(buffer, waker, kind::WAKE_STACK, time, woken.pause.header.tid as u64);
+    }
+}

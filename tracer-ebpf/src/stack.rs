@@ -1,0 +1,217 @@
+//! Sends the current thread's stack: its Python frames, and a copy of its native stack to unwind.
+
+use core::mem::{offset_of, size_of};
+
+use aya_ebpf::helpers::generated::bpf_probe_read_user;
+use aya_ebpf::macros::map;
+use aya_ebpf::maps::Array;
+use tracer_common::kernel::x86_64::PAGE_SIZE;
+use tracer_common::kernel::*;
+use tracer_common::python::{Cursor, Peek, RawFrame, Runtime};
+
+use crate::ring::{self, Delivery};
+use crate::sys::{self, Step, User};
+use crate::task::{self, Task};
+use crate::maps;
+
+const MAX_BODY: usize = MAX_PYTHON_FRAMES * size_of::<RawFrame>() + MAX_STACK_BYTES;
+const MAX_PYTHON_THREADS: u32 = 2048;
+
+/// A thread earns one stack in this time, and can save up [`BURST`] of them.
+const STACK_INTERVAL_NS: u64 = 1_000_000;
+const BURST: u64 = 256;
+
+/// Where a record is put together, since the ring cannot reserve a variable size.
+#[repr(C)]
+pub struct Buffer {
+    /// Nonzero while a uprobe, which can be preempted, uses it.
+    users: u64,
+    /// The loops keep their state here, where the verifier does not track it.
+    cursor: Cursor,
+    candidate: u64,
+    pub head: StackHeader,
+    /// The last page is slack that spares the verifier a sum.
+    body: [u8; MAX_BODY + PAGE_SIZE as usize],
+}
+
+/// The tracer sets the size to [`BUFFERS_PER_CPU`] for each CPU.
+#[map]
+static BUFFERS: Array<Buffer> = Array::with_max_entries(1, 0);
+
+#[derive(Clone, Copy)]
+pub enum Priority {
+    /// Something that has not been seen lately. It may use the whole budget.
+    New,
+    /// More of the same, which must leave half the budget for what is new.
+    Repeat,
+}
+
+/// Takes one stack from the thread's budget, if it has one to spare.
+#[inline(always)]
+pub fn affordable(thread: &mut ThreadState, time: u64, priority: Priority) -> bool {
+    let limit = match priority {
+        Priority::New => BURST * STACK_INTERVAL_NS,
+        Priority::Repeat => BURST / 2 * STACK_INTERVAL_NS,
+    };
+    let debt = thread.budget_time.saturating_sub(time);
+    if debt >= limit {
+        return false;
+    }
+    thread.budget_time = time.wrapping_add(debt + STACK_INTERVAL_NS);
+    true
+}
+
+/// This CPU's buffer for programs that run with interrupts off, with the user registers read in.
+#[inline(always)]
+pub fn begin() -> Option<&'static mut Buffer> {
+    let buffer = maps::entry(BUFFERS.get_ptr_mut(sys::cpu().wrapping_mul(BUFFERS_PER_CPU)))?;
+    task::current_registers(&mut buffer.head.registers);
+    Some(buffer)
+}
+
+/// Sends the stack at a uprobe, unless a preempted one is using this CPU's buffer.
+#[inline(always)]
+pub fn send_from_probe(thread: &mut ThreadState, time: u64) -> bool {
+    let index = sys::cpu().wrapping_mul(BUFFERS_PER_CPU).wrapping_add(1);
+    let Some(buffer) = maps::entry(BUFFERS.get_ptr_mut(index)) else { return false };
+    let mut sent = false;
+    if sys::fetch_add(&mut buffer.users, 1) == 0 {
+        task::current_registers(&mut buffer.head.registers);
+        sent = send(buffer, thread, kind::PROBE_STACK, time, 0);
+    }
+    sys::fetch_add(&mut buffer.users, u64::MAX);
+    sent
+}
+
+#[inline(always)]
+pub fn gil_state(python: &Runtime) -> GilState {
+    GilState { holder: python.gil_holder(&User), switches: python.gil_switches(&User) }
+}
+
+/// Completes and sends the record. Stacks give way when the tracer falls behind, so that the small
+/// records, which carry the totals, still fit.
+#[inline(never)]
+pub fn send(buffer: &mut Buffer, thread: &mut ThreadState, kind: u32, time: u64, detail: u64) -> bool {
+    let backlog = ring::backlog();
+    if backlog > RING_BYTES as u64 / 4 * 3 {
+        return false;
+    }
+    let Some(process) = maps::process(thread.pause.header.pid) else { return false };
+    let task = Task::current();
+    let head = &mut buffer.head;
+    head.header = ring::header(kind, thread, time);
+    head.detail = detail;
+    head.pthread = task.pthread();
+    head.code_pages = task.code_pages();
+    head.gil = gil_state(&process.python);
+    head.stack_bytes = task.stack_bytes(head.registers.sp) as u32;
+    head.python_frames = 0;
+    if head.code_pages == 0 {
+        return false;
+    }
+    if process.python.threads_head != 0 {
+        walk_python(buffer, thread, &process.python);
+    }
+    sys::repeat(MAX_STACK_BYTES as u32 / PAGE_SIZE as u32 + 1, &mut CopyPages(buffer));
+
+    let urgent = process.code_pages != buffer.head.code_pages || backlog > RING_BYTES as u64 / 8;
+    process.code_pages = buffer.head.code_pages;
+    let length = sys::opaque(native_offset(buffer) + buffer.head.stack_bytes as u64).min(MAX_BODY as u64);
+    // SAFETY: `body` follows `head` with no padding, and holds `MAX_BODY` bytes.
+    let record = unsafe {
+        let start = (buffer as *const Buffer).cast::<u8>().add(offset_of!(Buffer, head));
+        core::slice::from_raw_parts(start, size_of::<StackHeader>() + length as usize)
+    };
+    ring::send_bytes(record, if urgent { Delivery::Now } else { Delivery::Batched })
+}
+
+#[inline(always)]
+fn native_offset(buffer: &Buffer) -> u64 {
+    buffer.head.python_frames as u64 * size_of::<RawFrame>() as u64
+}
+
+/// Copies page by page, since one absent page fails a whole read. Such a page reads as zeros.
+struct CopyPages<'a>(&'a mut Buffer);
+
+impl Step for CopyPages<'_> {
+    #[inline(always)]
+    fn step(&mut self, index: u32) -> bool {
+        let sp = self.0.head.registers.sp;
+        let page = (sp & !(PAGE_SIZE - 1)).wrapping_add(index as u64 * PAGE_SIZE);
+        let from = page.max(sp);
+        let to = page.wrapping_add(PAGE_SIZE).min(sp.wrapping_add(self.0.head.stack_bytes as u64));
+        let offset = sys::opaque(native_offset(self.0).wrapping_add(from.wrapping_sub(sp)));
+        let length = sys::opaque(to.wrapping_sub(from));
+        if length == 0 || length > PAGE_SIZE || offset > MAX_BODY as u64 {
+            return false;
+        }
+        // SAFETY: the checks above keep the write within `body`.
+        unsafe { bpf_probe_read_user(self.0.body.as_mut_ptr().add(offset as usize).cast(), length as u32, from as _) };
+        true
+    }
+}
+
+#[inline(always)]
+fn walk_python(buffer: &mut Buffer, thread: &mut ThreadState, python: &Runtime) {
+    let newest = User.u64(python.threads_head);
+    let serial = python.serial(&User, newest);
+    let cached = thread.python_state;
+    // A new thread claims a state that its creator made, so having none is no lasting fact.
+    if serial != thread.newest_python_serial || cached == 0 || python.pthread(&User, cached) != buffer.head.pthread {
+        buffer.candidate = newest;
+        thread.python_state = 0;
+        thread.newest_python_serial = serial;
+        sys::repeat(MAX_PYTHON_THREADS, &mut FindThread { buffer, thread, python });
+    }
+    if thread.python_state != 0 {
+        buffer.cursor = python.innermost(&User, thread.python_state);
+        sys::repeat(MAX_PYTHON_FRAMES as u32, &mut WalkFrames { buffer, python });
+    }
+}
+
+/// Finds the thread's state in the interpreter's list, which runs from the newest to the oldest.
+struct FindThread<'a> {
+    buffer: &'a mut Buffer,
+    thread: &'a mut ThreadState,
+    python: &'a Runtime,
+}
+
+impl Step for FindThread<'_> {
+    #[inline(always)]
+    fn step(&mut self, _: u32) -> bool {
+        let candidate = self.buffer.candidate;
+        if candidate == 0 {
+            return false;
+        }
+        let pthread = self.python.pthread(&User, candidate);
+        if pthread == self.buffer.head.pthread {
+            self.thread.python_state = candidate;
+            // A state that was made for a thread that has yet to start can bear its creator's id.
+            if self.python.innermost(&User, candidate).frame != 0 {
+                return false;
+            }
+        }
+        self.buffer.candidate = self.python.next_thread(&User, candidate);
+        true
+    }
+}
+
+struct WalkFrames<'a> {
+    buffer: &'a mut Buffer,
+    python: &'a Runtime,
+}
+
+impl Step for WalkFrames<'_> {
+    #[inline(always)]
+    fn step(&mut self, index: u32) -> bool {
+        let index = sys::opaque(index as u64) as usize;
+        if self.buffer.cursor.frame == 0 || index >= MAX_PYTHON_FRAMES {
+            return false;
+        }
+        // SAFETY: `body` is aligned like `head`, and has room for `MAX_PYTHON_FRAMES` frames.
+        let frame = unsafe { &mut *self.buffer.body.as_mut_ptr().cast::<RawFrame>().add(index) };
+        self.python.step(&User, &mut self.buffer.cursor, frame);
+        self.buffer.head.python_frames = index as u32 + 1;
+        true
+    }
+}

@@ -1,0 +1,106 @@
+//! Safe wrappers of the kernel's helpers.
+
+use core::ffi::c_void;
+use core::mem::{MaybeUninit, size_of};
+
+use aya_ebpf::helpers::generated as helper;
+use bytemuck::Pod;
+use tracer_common::python::Peek;
+
+#[inline(always)]
+pub fn now() -> u64 {
+    // SAFETY: the helper takes no arguments.
+    unsafe { helper::bpf_ktime_get_boot_ns() }
+}
+
+#[inline(always)]
+pub fn cpu() -> u32 {
+    // SAFETY: the helper takes no arguments.
+    unsafe { helper::bpf_get_smp_processor_id() }
+}
+
+/// Fills `out` from kernel memory, or with zeros.
+#[inline(always)]
+pub fn read_kernel_into<T: Pod>(out: &mut T, address: u64) {
+    // SAFETY: the helper writes exactly the size given, and any bytes are a valid `T`.
+    unsafe { helper::bpf_probe_read_kernel((out as *mut T).cast(), size_of::<T>() as u32, address as _) };
+}
+
+/// Reads kernel memory. A failed read gives zeros.
+#[inline(always)]
+pub fn read_kernel<T: Pod>(address: u64) -> T {
+    let mut value = MaybeUninit::<T>::uninit();
+    // SAFETY: the helper fills the value even when it fails, and any bytes are a valid `T`.
+    unsafe {
+        helper::bpf_probe_read_kernel(value.as_mut_ptr().cast(), size_of::<T>() as u32, address as _);
+        value.assume_init()
+    }
+}
+
+/// Reads a member of a kernel structure.
+#[inline(always)]
+pub fn member<T: Pod>(base: u64, offset: u32) -> T {
+    read_kernel(base.wrapping_add(offset as u64))
+}
+
+/// Fills `out` from the current process's memory, or else with zeros and returns false.
+#[inline(always)]
+pub fn read_user_into<T: Pod>(out: &mut T, address: u64) -> bool {
+    // SAFETY: the helper writes exactly the size given, and any bytes are a valid `T`.
+    unsafe { helper::bpf_probe_read_user((out as *mut T).cast(), size_of::<T>() as u32, address as _) == 0 }
+}
+
+/// The memory of the current process.
+pub struct User;
+
+impl Peek for User {
+    #[inline(always)]
+    fn u64(&self, address: u64) -> u64 {
+        let mut value = 0;
+        read_user_into(&mut value, address);
+        value
+    }
+}
+
+/// Turns a pointer into a number that the verifier lets us compute with.
+#[inline(always)]
+pub fn address_of<T>(pointer: *const T) -> u64 {
+    read_kernel(&raw const pointer as u64)
+}
+
+/// Hides what the compiler knows about a value, so that it keeps a bounds check that the verifier needs.
+#[inline(always)]
+pub fn opaque(value: u64) -> u64 {
+    // SAFETY: a local is valid for reads.
+    unsafe { core::ptr::read_volatile(&value) }
+}
+
+/// The body of a loop that the verifier checks once, however often it runs.
+pub trait Step {
+    /// Returns whether to go on.
+    fn step(&mut self, index: u32) -> bool;
+}
+
+#[inline(always)]
+pub fn repeat<S: Step>(limit: u32, state: &mut S) {
+    extern "C" fn body<S: Step>(index: u32, state: &mut S) -> i64 {
+        if state.step(index) { 0 } else { 1 }
+    }
+    // SAFETY: the kernel calls `body` with the state that it is given, before it returns.
+    unsafe { helper::bpf_loop(limit, body::<S> as *mut c_void, (state as *mut S).cast(), 0) };
+}
+
+/// Adds to a counter that other CPUs share, and returns its earlier value.
+#[inline(always)]
+pub fn fetch_add(counter: &mut u64, amount: u64) -> u64 {
+    use core::intrinsics::{AtomicOrdering, atomic_xadd};
+    // SAFETY: the reference is valid and aligned.
+    unsafe { atomic_xadd::<u64, u64, { AtomicOrdering::SeqCst }>(counter, amount) }
+}
+
+/// Appends a record to an iterator's output.
+#[inline(always)]
+pub fn write_record<T: Pod>(output: *mut c_void, record: &T) {
+    // SAFETY: the verifier checks that `output` is the iterator's `seq_file`.
+    unsafe { helper::bpf_seq_write(output.cast(), (record as *const T).cast(), size_of::<T>() as u32) };
+}

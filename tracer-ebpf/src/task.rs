@@ -1,0 +1,176 @@
+//! Reads the kernel's `task_struct`.
+
+use aya_ebpf::helpers::generated as helper;
+use tracer_common::kernel::x86_64::{KERNEL_STACK_SIZE, Registers};
+use tracer_common::kernel::{MAX_STACK_BYTES, MISSING};
+
+use crate::maps::setting;
+use crate::sys::{self, member};
+
+const PF_EXITING: u32 = 0x4;
+/// `struct upid` is a number and a pointer to its namespace.
+const UPID_SIZE: u32 = 16;
+const UPID_NAMESPACE: u32 = 8;
+const MAX_NAMESPACE_DEPTH: u32 = 32;
+
+/// The address of a `task_struct`.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Task(pub u64);
+
+impl Task {
+    #[inline(always)]
+    pub fn current() -> Self {
+        // SAFETY: the helper takes no arguments.
+        Self(unsafe { helper::bpf_get_current_task() })
+    }
+
+    #[inline(always)]
+    pub fn state(self) -> u32 {
+        member(self.0, setting!(offsets.task_state))
+    }
+
+    #[inline(always)]
+    pub fn on_cpu(self) -> u32 {
+        member::<u8>(self.0, setting!(offsets.task_on_cpu)) as u32
+    }
+
+    #[inline(always)]
+    pub fn is_exiting(self) -> bool {
+        member::<u32>(self.0, setting!(offsets.task_flags)) & PF_EXITING != 0
+    }
+
+    /// Whether no thread of its process is left.
+    #[inline(always)]
+    pub fn is_last(self) -> bool {
+        member::<u32>(member(self.0, setting!(offsets.task_signal)), setting!(offsets.signal_live)) == 0
+    }
+
+    #[inline(always)]
+    pub fn leader(self) -> Self {
+        Self(member(self.0, setting!(offsets.task_leader)))
+    }
+
+    #[inline(always)]
+    pub fn parent(self) -> Self {
+        Self(member(self.0, setting!(offsets.task_parent)))
+    }
+
+    #[inline(always)]
+    pub fn name(self) -> [u8; 16] {
+        member(self.0, setting!(offsets.task_comm))
+    }
+
+    /// The thread pointer, which is what glibc and musl call the `pthread_t`.
+    #[inline(always)]
+    pub fn pthread(self) -> u64 {
+        member(self.0, setting!(offsets.task_fsbase))
+    }
+
+    #[inline(always)]
+    pub fn switches(self) -> u64 {
+        member::<u64>(self.0, setting!(offsets.task_voluntary_switches))
+            .wrapping_add(member(self.0, setting!(offsets.task_forced_switches)))
+    }
+
+    /// A lower bound on the time since the task last ran: its run queue's clock may lag.
+    #[inline(always)]
+    pub fn idle_ns(self) -> u64 {
+        if setting!(offsets.task_cfs_rq) == MISSING || setting!(offsets.cfs_rq_rq) == MISSING {
+            return 0;
+        }
+        let queue = member(member(self.0, setting!(offsets.task_cfs_rq)), setting!(offsets.cfs_rq_rq));
+        member::<u64>(queue, setting!(offsets.rq_clock))
+            .saturating_sub(member(self.0, setting!(offsets.task_last_ran)))
+    }
+
+    #[inline(always)]
+    fn mm(self) -> u64 {
+        member(self.0, setting!(offsets.task_mm))
+    }
+
+    /// Zero for a kernel thread.
+    #[inline(always)]
+    pub fn code_pages(self) -> u64 {
+        member(self.mm(), setting!(offsets.mm_code_pages))
+    }
+
+    /// How much to copy of the user stack at `sp`.
+    ///
+    /// A thread's stack ends at its thread pointer and the main one at `start_stack`. A coroutine's
+    /// ends at neither, and gets the full amount.
+    #[inline(always)]
+    pub fn stack_bytes(self, sp: u64) -> u64 {
+        let main_top: u64 = member(self.mm(), setting!(offsets.mm_start_stack));
+        main_top.wrapping_sub(sp).min(self.pthread().wrapping_sub(sp)).min(MAX_STACK_BYTES as u64)
+    }
+
+    /// Whether `address` is on the task's kernel stack, rather than on that of an interrupt.
+    #[inline(always)]
+    pub fn kernel_stack_holds(self, address: u64) -> bool {
+        address.wrapping_sub(member(self.0, setting!(offsets.task_stack))) < KERNEL_STACK_SIZE
+    }
+
+    /// The process id in the tracer's namespace, or zero if it has none there.
+    #[inline(always)]
+    pub fn pid(self) -> u32 {
+        self.leader().tid()
+    }
+
+    /// The thread id in the tracer's namespace, or zero if it has none there.
+    #[inline(never)]
+    pub fn tid(self) -> u32 {
+        let pid = member(self.0, setting!(offsets.task_pid));
+        if setting!(pid_namespace) == 0 {
+            return member(pid, setting!(offsets.pid_numbers));
+        }
+        let mut search = Namespaces { pid, found: 0 };
+        let depth: u32 = member(pid, setting!(offsets.pid_level));
+        sys::repeat(depth.min(MAX_NAMESPACE_DEPTH) + 1, &mut search);
+        search.found
+    }
+
+    /// The thread id in the thread's own namespace.
+    #[inline(always)]
+    pub fn local_tid(self) -> u32 {
+        let pid = member(self.0, setting!(offsets.task_pid));
+        member(upid(pid, member(pid, setting!(offsets.pid_level))), 0)
+    }
+}
+
+#[inline(always)]
+fn upid(pid: u64, level: u32) -> u64 {
+    pid.wrapping_add(setting!(offsets.pid_numbers).wrapping_add(level.wrapping_mul(UPID_SIZE)) as u64)
+}
+
+/// Looks for the tracer's namespace among those in which a `struct pid` has a number.
+struct Namespaces {
+    pid: u64,
+    found: u32,
+}
+
+impl sys::Step for Namespaces {
+    #[inline(always)]
+    fn step(&mut self, level: u32) -> bool {
+        let upid = upid(self.pid, level);
+        let inode: u32 = member(member(upid, UPID_NAMESPACE), setting!(offsets.namespace_inode));
+        if inode != setting!(pid_namespace) {
+            return true;
+        }
+        self.found = member(upid, 0);
+        false
+    }
+}
+
+/// Reads the registers that a task had when it last entered the kernel. `task` must be a pointer
+/// whose type the verifier knows.
+#[inline(always)]
+pub fn user_registers(task: u64, out: &mut Registers) {
+    // SAFETY: the verifier checks the pointer's type.
+    sys::read_kernel_into(out, unsafe { helper::bpf_task_pt_regs(task as _) } as u64);
+}
+
+#[inline(always)]
+pub fn current_registers(out: &mut Registers) {
+    // SAFETY: the helper takes no arguments.
+    user_registers(unsafe { helper::bpf_get_current_task_btf() } as u64, out);
+}
