@@ -7,4 +7,5 @@
 mod analysis;
 mod model;
 mod report;
+mod resolve;
 mod target;

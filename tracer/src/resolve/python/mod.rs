@@ -1,0 +1,66 @@
+//! All that the tracer knows about CPython, read from outside the process.
+//!
+//! A thread is named by its `pthread_t` here.
+
+mod code;
+mod dicts;
+mod discover;
+mod layout;
+mod objects;
+mod stacks;
+mod tables;
+#[cfg(test)]
+mod tests;
+mod threads;
+mod versions;
+
+use std::ops::Range;
+
+use tracer_common::python::Runtime;
+
+use self::code::CodeCache;
+pub use self::discover::Discovery;
+use self::layout::Layout;
+use self::objects::Objects;
+pub use self::stacks::NativeFrame;
+use crate::target::Memory;
+
+/// The main interpreter of one process. After a fork, discover the child's anew.
+#[derive(Debug)]
+pub struct Interpreter {
+    version: String,
+    runtime: Runtime,
+    module: Range<u64>,
+    /// The address of `_PyRuntime`.
+    global_state: u64,
+    /// The address of the `PyInterpreterState`.
+    state: u64,
+    layout: Box<Layout>,
+    codes: CodeCache,
+}
+
+impl Interpreter {
+    /// Such as `3.11.2`, or `3.14.0t` for a free-threaded build.
+    pub fn version(&self) -> &str {
+        &self.version
+    }
+
+    /// A free-threaded build has a GIL too, which is idle until an extension module needs it.
+    pub fn runtime(&self) -> Runtime {
+        self.runtime
+    }
+
+    /// The addresses of the interpreter's own binary.
+    pub fn module_range(&self) -> Range<u64> {
+        self.module.clone()
+    }
+
+    fn objects<'a>(&'a self, memory: &'a Memory) -> Objects<'a> {
+        Objects { memory, layout: &self.layout }
+    }
+
+    /// A module that has been imported.
+    fn module(&self, objects: Objects, name: &str) -> Option<u64> {
+        objects.lookup(objects.word(self.state, self.layout.modules), name)
+    }
+}
