@@ -1,10 +1,156 @@
-//! What every traced thread was doing at one moment.
+//! What every traced thread was doing at one moment, and who could end each wait.
+
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::Timestamp;
+use super::{Address, Frame, Holder, Pid, ThreadId, ThreadState, Timestamp, WaitKind};
 
+/// Its waits were all under way at one and the same instant. It needs no [`Catalog`](super::Catalog).
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Snapshot {
     pub time: Timestamp,
+    pub processes: Vec<ProcessSnapshot>,
+    /// Every thread of those processes.
+    pub threads: Vec<ThreadSnapshot>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ProcessSnapshot {
+    pub pid: Pid,
+    pub name: String,
+    pub rank: Option<u32>,
+    /// It has not called exec since it was forked, so its locks began as copies of its parent's.
+    pub forked: bool,
+    /// The program has handlers of its own for signals sent from outside, so it may be waiting for one.
+    pub handles_signals: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ThreadSnapshot {
+    pub id: ThreadId,
+    pub name: String,
+    pub state: ThreadState,
+    /// How often it has left a CPU. A blocked thread whose count is unchanged has not run.
+    pub switches: u64,
+    pub holds_gil: bool,
+    /// Innermost first.
+    pub stack: Arc<[Frame]>,
+    pub wait: Option<PendingWait>,
+}
+
+/// A wait that is under way.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PendingWait {
+    pub kind: WaitKind,
+    pub purpose: Purpose,
+    pub object: Object,
+    /// A lock's variable, a pipe's number, a CUDA call or a collective.
+    pub name: Option<String>,
+    /// A remark to follow the name, such as the kernel that a CUDA call waits for.
+    pub detail: Option<String>,
+    /// For the reader. A proof rests on `needs` alone, which leaves out a holder that is only likely.
+    pub holders: Vec<Holder>,
+    /// Why the holder no longer exists.
+    pub abandoned: Option<Abandoned>,
+    /// The wait can end once some party of every group has acted. So an empty group means never.
+    pub needs: Vec<Vec<Party>>,
+    pub timeout: Timeout,
+    /// How long it has lasted at least.
+    pub waited_ns: u64,
+    /// For a wait that spins or retries: a number that changes whenever the wait may have ended.
+    pub epoch: Option<u64>,
+    /// An earlier snapshot showed the same wait.
+    pub confirmed: bool,
+}
+
+/// Why a thread waits, which decides what a long wait means.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Purpose {
+    /// To take a lock.
+    Acquire,
+    /// For a thread or a process to end.
+    Outlive,
+    /// For room in a pipe or socket.
+    Send,
+    /// For data from a pipe or socket.
+    Receive,
+    /// For a GPU or for other ranks.
+    Synchronize,
+    /// For work, an event, a signal or the clock.
+    Idle,
+}
+
+/// Tells what one thread waits for from what another does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum Object {
+    Unknown,
+    /// In the waiter's own process.
+    Memory(Address),
+    /// A pipe, a socket or a file, or a place in a shared mapping.
+    File {
+        inode: u64,
+        offset: u64,
+    },
+}
+
+/// Someone who could end a wait.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum Party {
+    Thread(ThreadId),
+    /// Any of its threads.
+    Process(Pid),
+    /// A process that is not traced, a device, the kernel, or whatever cannot be ruled out.
+    Unseen,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Abandoned {
+    Exited,
+    /// The holder was a thread of the parent when this process was forked.
+    LeftByFork,
+}
+
+/// Ordered from soonest to latest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Timeout {
+    /// It expires within this many nanoseconds.
+    Within(u64),
+    /// There is one, but when it expires cannot be read.
+    Unknown,
+    Never,
+}
+
+impl PendingWait {
+    /// A wait about which nothing can be proven.
+    pub fn new(kind: WaitKind, purpose: Purpose) -> Self {
+        Self {
+            kind,
+            purpose,
+            object: Object::Unknown,
+            name: None,
+            detail: None,
+            holders: Vec::new(),
+            abandoned: None,
+            needs: vec![vec![Party::Unseen]],
+            timeout: Timeout::Never,
+            waited_ns: 0,
+            epoch: None,
+            confirmed: false,
+        }
+    }
+
+    pub fn parties(&self) -> impl Iterator<Item = Party> {
+        self.needs.iter().flatten().copied()
+    }
+}
+
+impl Snapshot {
+    pub fn process(&self, pid: Pid) -> Option<&ProcessSnapshot> {
+        self.processes.iter().find(|process| process.pid == pid)
+    }
+
+    pub fn thread(&self, id: ThreadId) -> Option<&ThreadSnapshot> {
+        self.threads.iter().find(|thread| thread.id == id)
+    }
 }
