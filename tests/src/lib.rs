@@ -15,6 +15,7 @@
 //! assert!(query_value::<u64>(&recording.trace, "select count(*) from slice") > 0);
 //! ```
 
+mod isolation;
 mod perfetto;
 mod prerequisites;
 mod process;
@@ -22,6 +23,7 @@ mod scratch;
 mod tracer;
 mod wait;
 
+pub use isolation::in_own_process;
 pub use perfetto::{assert_no_faults, queries, query, query_value};
 pub use prerequisites::{
     PYTHONS, cache, cached, debian_python, full, gpu_traces, missing, program, python, repository, root,

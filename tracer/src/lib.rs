@@ -5,6 +5,7 @@
 //! whose results `report` prints.
 
 mod analysis;
+mod launch;
 mod model;
 mod report;
 mod resolve;
