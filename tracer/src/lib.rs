@@ -10,3 +10,4 @@ mod model;
 mod report;
 mod resolve;
 mod target;
+mod trace;

@@ -1,0 +1,84 @@
+//! How a trace file is laid out.
+//!
+//! It is a Perfetto `Trace`: a row of packets, each with its length in front. The first says which
+//! format follows. After it, compressed batches of events alternate with compressed Perfetto packets.
+
+use std::io::{self, Read, Write};
+
+use anyhow::{Context, ensure};
+use flate2::Compression;
+use flate2::write::ZlibEncoder;
+use prost::Message;
+
+/// Raised when a reader of the previous format would misread a trace.
+pub const FORMAT: u32 = 1;
+
+/// The key of `Trace.packet`, with which every packet starts.
+pub const PACKET_KEY: u8 = 0x0a;
+
+/// The most that a packet may take, in the file or once it is inflated.
+pub const MAX_PACKET: usize = 64 << 20;
+
+/// The most that inflating may multiply a batch's size by, so that reading takes time in proportion to the file.
+const MAX_EXPANSION: usize = 64;
+
+/// Level 1 has fixed Huffman codes and gives much larger files. Higher levels cost more than they save.
+const LEVEL: u32 = 2;
+
+/// A `TracePacket` as it stands in the file.
+#[derive(Clone, PartialEq, Message)]
+pub struct Envelope {
+    #[prost(bytes = "vec", optional, tag = "50")]
+    pub compressed_packets: Option<Vec<u8>>,
+    /// Far above Perfetto's own tags and its range for extensions, so Perfetto skips it.
+    #[prost(message, optional, tag = "29810")]
+    pub private: Option<Private>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Private {
+    /// Only in the first packet.
+    #[prost(uint32, optional, tag = "1")]
+    pub format: Option<u32>,
+    /// Events in MessagePack, one after another, as a zlib stream.
+    #[prost(bytes = "vec", optional, tag = "2")]
+    pub events: Option<Vec<u8>>,
+}
+
+impl Envelope {
+    pub fn header(format: u32) -> Self {
+        Self { private: Some(Private { format: Some(format), events: None }), ..Self::default() }
+    }
+
+    pub fn events(batch: &[u8]) -> io::Result<Self> {
+        let mut events = deflate(batch)?;
+        // Zeros after the stream keep a very repetitive batch from being taken for a bomb.
+        events.resize(events.len().max(batch.len().div_ceil(MAX_EXPANSION)), 0);
+        Ok(Self { private: Some(Private { format: None, events: Some(events) }), ..Self::default() })
+    }
+
+    pub fn packets(packets: &[u8]) -> io::Result<Self> {
+        Ok(Self { compressed_packets: Some(deflate(packets)?), ..Self::default() })
+    }
+}
+
+/// Appends `packet` to a `Trace`.
+pub fn append(packet: &impl Message, trace: &mut Vec<u8>) {
+    prost::encoding::message::encode(1, packet, trace);
+}
+
+fn deflate(bytes: &[u8]) -> io::Result<Vec<u8>> {
+    let mut encoder = ZlibEncoder::new(Vec::with_capacity(bytes.len() / 4), Compression::new(LEVEL));
+    encoder.write_all(bytes)?;
+    encoder.finish()
+}
+
+/// Replaces `batch` with what [`Envelope::events`] was given.
+pub fn inflate(events: &[u8], batch: &mut Vec<u8>) -> anyhow::Result<()> {
+    let limit = MAX_PACKET.min(events.len() * MAX_EXPANSION);
+    batch.clear();
+    let mut decoder = flate2::bufread::ZlibDecoder::new(events).take(limit as u64 + 1);
+    decoder.read_to_end(batch).context("its events cannot be inflated")?;
+    ensure!(batch.len() <= limit, "{} bytes inflate to more than the limit of {limit}", events.len());
+    Ok(())
+}

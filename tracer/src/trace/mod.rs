@@ -1,0 +1,15 @@
+//! The trace file: a Perfetto timeline that also carries the events from which it was drawn.
+//!
+//! `render` draws each event as Perfetto packets, which nothing here reads again. The events
+//! themselves are stored beside them, where Perfetto does not look, and [`Reader`] returns those.
+
+mod container;
+mod proto;
+mod reader;
+mod render;
+#[cfg(test)]
+mod tests;
+mod writer;
+
+pub use reader::Reader;
+pub use writer::Writer;

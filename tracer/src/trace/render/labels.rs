@@ -1,0 +1,153 @@
+//! The words on the timeline for threads, locks and stacks, each put together once.
+
+use std::fmt::Write;
+
+use rustc_hash::FxHashMap;
+
+use super::canvas::{Canvas, Name, Text};
+use crate::model::{Catalog, Evidence, Frame, LockId, Origin, StackId, ThreadId, WaitKind};
+
+/// The lines of a stack in the details panel. The innermost frames are kept.
+const MAX_STACK_LINES: usize = 64;
+
+/// The longest function name in such a line. C++ templates run to kilobytes.
+const MAX_FUNCTION: usize = 120;
+
+/// How many sizes of grids and blocks are remembered.
+const MAX_DIMENSIONS: usize = 1 << 14;
+
+#[derive(Clone, Copy)]
+pub struct ThreadLabel {
+    /// `worker`
+    pub name: Name,
+    /// `worker (4122)`
+    pub text: Text,
+}
+
+#[derive(Clone, Copy)]
+pub struct WaitLabel {
+    /// `mutex future_mutex`
+    pub name: Name,
+    /// The name of a slice that stands for many waits.
+    pub summed: Name,
+    /// The name of the instant at which another thread ends the wait.
+    pub wake: Name,
+    /// `future_mutex at 0x7f10`
+    pub lock: Option<Text>,
+}
+
+#[derive(Default)]
+pub struct Labels {
+    threads: FxHashMap<ThreadId, ThreadLabel>,
+    waits: FxHashMap<Option<LockId>, Vec<(WaitKind, WaitLabel)>>,
+    stacks: FxHashMap<StackId, Text>,
+    dimensions: FxHashMap<[u32; 3], Text>,
+}
+
+impl Labels {
+    pub fn forget_thread(&mut self, thread: ThreadId) {
+        self.threads.remove(&thread);
+    }
+
+    pub fn forget_lock(&mut self, lock: LockId) {
+        self.waits.remove(&Some(lock));
+    }
+
+    pub fn thread(&mut self, thread: ThreadId, canvas: &mut Canvas, catalog: &Catalog) -> ThreadLabel {
+        *self.threads.entry(thread).or_insert_with(|| {
+            let name = catalog.thread_name(thread);
+            ThreadLabel { name: canvas.name(name), text: canvas.text(&format!("{name} ({})", thread.tid)) }
+        })
+    }
+
+    pub fn wait(
+        &mut self,
+        kind: WaitKind,
+        lock: Option<LockId>,
+        canvas: &mut Canvas,
+        catalog: &Catalog,
+    ) -> WaitLabel {
+        let known = self.waits.entry(lock).or_default();
+        if let Some((_, label)) = known.iter().find(|(known, _)| *known == kind) {
+            return *label;
+        }
+        let lock = lock.and_then(|lock| catalog.lock(lock));
+        let symbol = lock.and_then(|lock| lock.name.as_deref());
+        let name = wait_name(kind, symbol);
+        let verb = if kind.is_lock() { "release" } else { "wake" };
+        let label = WaitLabel {
+            name: canvas.name(&name),
+            summed: canvas.name(&format!("{name} (sum of short waits)")),
+            wake: canvas.name(&format!("{verb} {name}")),
+            lock: lock
+                .map(|lock| canvas.text(&format!("{} at {}", symbol.unwrap_or(kind.label()), lock.address))),
+        };
+        known.push((kind, label));
+        label
+    }
+
+    /// A kernel's grid or block: `128 × 1 × 1`.
+    pub fn dimensions(&mut self, size @ [x, y, z]: [u32; 3], canvas: &mut Canvas) -> Text {
+        if self.dimensions.len() >= MAX_DIMENSIONS {
+            self.dimensions.clear();
+        }
+        *self.dimensions.entry(size).or_insert_with(|| canvas.text(&format!("{x} × {y} × {z}")))
+    }
+
+    /// Annotates the next slice with a stack.
+    pub fn annotate_stack(&mut self, key: &str, id: Option<StackId>, canvas: &mut Canvas, catalog: &Catalog) {
+        let Some(id) = id else { return };
+        let text = *self.stacks.entry(id).or_insert_with(|| {
+            canvas.text(&stack_text(catalog.frames(id), catalog.stack(id).is_some_and(|stack| stack.cut)))
+        });
+        canvas.annotate(key, text);
+    }
+}
+
+pub fn wait_name(kind: WaitKind, symbol: Option<&str>) -> String {
+    match symbol {
+        Some(symbol) if kind != WaitKind::Gil => format!("{} {symbol}", kind.label()),
+        _ => kind.label().to_owned(),
+    }
+}
+
+pub fn evidence_text(evidence: Evidence) -> &'static str {
+    match evidence {
+        Evidence::Recorded => "recorded",
+        Evidence::Inferred => "inferred",
+    }
+}
+
+/// One line for each frame, innermost first. Of the interpreter's own frames, only those that lie
+/// inside all of the program's are kept: they say what it is doing for the program.
+pub fn stack_text<'a>(frames: impl Iterator<Item = &'a Frame>, cut: bool) -> String {
+    let mut in_program = false;
+    let mut shown = frames.filter(|frame| {
+        in_program |= matches!(frame.origin, Origin::Python | Origin::Native);
+        !in_program || frame.origin != Origin::Interpreter
+    });
+    let mut text = String::new();
+    for frame in shown.by_ref().take(MAX_STACK_LINES) {
+        let function = &frame.function[..frame.function.floor_char_boundary(MAX_FUNCTION)];
+        text += function;
+        if function.len() < frame.function.len() {
+            text += "…";
+        }
+        let _ = match (frame.file.as_deref().map(file_name), frame.line, &frame.module) {
+            (Some(file), Some(line), _) => writeln!(text, "  ({file}:{line})"),
+            (Some(file), None, _) => writeln!(text, "  ({file})"),
+            (None, _, Some(module)) if !function.starts_with(module) => writeln!(text, "  ({module})"),
+            _ => writeln!(text),
+        };
+    }
+    match shown.count() {
+        0 if cut => text += "… (the outer frames were not captured)",
+        0 => drop(text.pop()),
+        more => text += &format!("… ({more} more frames)"),
+    }
+    text
+}
+
+pub fn file_name(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or(path)
+}

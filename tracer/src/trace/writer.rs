@@ -1,0 +1,75 @@
+//! Streams events into a trace file.
+
+use std::io::{self, Write};
+
+use super::container::{self, Envelope};
+use super::render::Renderer;
+use crate::model::{Catalog, Event};
+
+/// How many bytes are gathered before they are compressed and written.
+const BATCH: usize = 256 << 10;
+
+/// Writes a trace in bounded memory. Whatever has reached the output can be opened.
+pub struct Writer<W> {
+    out: W,
+    /// Finished packets that `out` has not been given yet.
+    ready: Vec<u8>,
+    events: Vec<u8>,
+    renderer: Renderer,
+}
+
+impl<W: Write> Writer<W> {
+    /// `out` gets few, large writes, so it needs no buffer.
+    pub fn new(out: W) -> Self {
+        let mut ready = Vec::new();
+        container::append(&Envelope::header(container::FORMAT), &mut ready);
+        Self { out, ready, events: Vec::new(), renderer: Renderer::new() }
+    }
+
+    /// Adds an event, which `catalog` has learned already.
+    pub fn write(&mut self, event: &Event, catalog: &Catalog) -> io::Result<()> {
+        let before = self.events.len();
+        rmp_serde::encode::write(&mut self.events, event).map_err(io::Error::other)?;
+        if self.events.len() > container::MAX_PACKET {
+            self.events.truncate(before);
+            let limit = container::MAX_PACKET >> 20;
+            return Err(io::Error::other(format!("one event is larger than the limit of {limit} MiB")));
+        }
+        self.renderer.render(event, catalog);
+        self.drain(BATCH)
+    }
+
+    /// Writes out everything so far, so that it survives the tracer's death.
+    pub fn flush(&mut self) -> io::Result<()> {
+        self.drain(1)?;
+        self.out.flush()
+    }
+
+    /// Writes what is left. The trace counts as complete if its last event was [`Event::End`].
+    pub fn finish(mut self) -> io::Result<()> {
+        self.flush()
+    }
+
+    /// Compresses and writes what has grown to `at_least` bytes.
+    fn drain(&mut self, at_least: usize) -> io::Result<()> {
+        if self.events.len() >= at_least {
+            container::append(&Envelope::events(&self.events)?, &mut self.ready);
+            self.events.clear();
+        }
+        let packets = self.renderer.packets();
+        if packets.len() >= at_least {
+            container::append(&Envelope::packets(packets)?, &mut self.ready);
+            packets.clear();
+        }
+        // After a failure, a later call goes on from the very byte: a gap would spoil the whole file.
+        while !self.ready.is_empty() {
+            match self.out.write(&self.ready) {
+                Ok(0) => return Err(io::ErrorKind::WriteZero.into()),
+                Ok(written) => drop(self.ready.drain(..written)),
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(())
+    }
+}
