@@ -253,6 +253,8 @@ pub struct GenericKernelTaskStateEvent {
     pub tid: u32,
     #[prost(uint32, required, tag = "4")]
     pub state: u32,
+    #[prost(uint32, optional, tag = "5")]
+    pub prio: Option<u32>,
 }
 
 pub const TASK_STATE_RUNNABLE: u32 = 2;

@@ -10,6 +10,9 @@ use crate::trace::proto::{self, Data};
 /// Perfetto aborts on a higher CPU number.
 pub const MAX_CPUS: u32 = 4096;
 
+/// Priorities are not recorded, and without one Perfetto shows a thread as real-time.
+const NORMAL_PRIORITY: u32 = 120;
+
 #[derive(Default)]
 pub struct Tasks {
     processes: FxHashMap<Pid, ProcessTracks>,
@@ -30,7 +33,7 @@ struct ProcessTracks {
 struct ThreadTracks {
     track: Track,
     waits: Row,
-    /// The other rows, by the start of their names.
+    /// The other rows, by name.
     rows: Vec<(&'static str, Row)>,
     /// One of Perfetto's `TASK_STATE`s, and when it began.
     state: Option<(u32, Timestamp)>,
@@ -60,7 +63,7 @@ impl Tasks {
 
     pub fn name_thread(&mut self, thread: &Thread, canvas: &mut Canvas) {
         self.process_track(thread.id.pid, thread.time, canvas);
-        let tracks = self.threads.entry(thread.id).or_insert_with(|| ThreadTracks::new(thread.id, canvas));
+        let tracks = self.threads.entry(thread.id).or_insert_with(|| ThreadTracks::new(canvas));
         describe_thread(thread.time, thread.id, tracks.track, &thread.name, canvas);
     }
 
@@ -92,8 +95,7 @@ impl Tasks {
     ) -> &mut Row {
         let ThreadTracks { track, rows, .. } = tracks_of(&mut self.threads, thread, time, canvas);
         let index = rows.iter().position(|(known, _)| *known == title).unwrap_or_else(|| {
-            // A row cannot be renamed as its thread can, so the tid says whose it is.
-            rows.push((title, Row::new(*track, &format!("{title} {}", thread.tid), nesting)));
+            rows.push((title, Row::new(*track, title, nesting)));
             rows.len() - 1
         });
         &mut rows[index].1
@@ -139,16 +141,17 @@ impl Tasks {
             0
         };
         tracks.state = Some((state, time));
+        let prio = (state == proto::TASK_STATE_RUNNING).then_some(NORMAL_PRIORITY);
         let cpu = (cpu != 0).then_some(cpu);
-        let event = proto::GenericKernelTaskStateEvent { cpu, tid: thread.tid.0, state };
+        let event = proto::GenericKernelTaskStateEvent { cpu, tid: thread.tid.0, state, prio };
         canvas.packet(time, Data::TaskState(event));
     }
 }
 
 impl ThreadTracks {
-    fn new(thread: ThreadId, canvas: &mut Canvas) -> Self {
+    fn new(canvas: &mut Canvas) -> Self {
         let track = canvas.new_track();
-        let waits = Row::new(track, &format!("Waits {}", thread.tid), Nesting::None).starting_with(track);
+        let waits = Row::new(track, "Waits", Nesting::None).starting_with(track);
         Self { track, waits, rows: Vec::new(), state: None, slot: None }
     }
 }
@@ -161,7 +164,7 @@ fn tracks_of<'a>(
     canvas: &mut Canvas,
 ) -> &'a mut ThreadTracks {
     threads.entry(thread).or_insert_with(|| {
-        let tracks = ThreadTracks::new(thread, canvas);
+        let tracks = ThreadTracks::new(canvas);
         describe_thread(time, thread, tracks.track, "thread", canvas);
         tracks
     })

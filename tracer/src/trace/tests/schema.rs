@@ -151,8 +151,10 @@ fn samples_and_states() {
         (TASK_STATE_DESTROYED, "DESTROYED"),
     ] {
         assert_data(
-            Data::TaskState(GenericKernelTaskStateEvent { cpu: Some(10), tid: 11, state }),
-            &format!("generic_kernel_task_state_event {{ cpu: 10 tid: 11 state: TASK_STATE_{name} }}"),
+            Data::TaskState(GenericKernelTaskStateEvent { cpu: Some(10), tid: 11, state, prio: Some(12) }),
+            &format!(
+                "generic_kernel_task_state_event {{ cpu: 10 tid: 11 prio: 12 state: TASK_STATE_{name} }}"
+            ),
         );
     }
 }
