@@ -20,6 +20,8 @@ mod perfetto;
 mod prerequisites;
 mod process;
 mod scratch;
+mod sudoer;
+mod terminal;
 mod tracer;
 mod wait;
 
@@ -31,5 +33,6 @@ pub use prerequisites::{
 };
 pub use process::{Finished, Process};
 pub use scratch::Scratch;
+pub use sudoer::Sudoer;
 pub use tracer::{Recording, Running, Tracer};
 pub use wait::{PATIENCE, wait_for, wait_until};

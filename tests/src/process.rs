@@ -2,7 +2,8 @@
 
 use std::fmt;
 use std::fs::{self, File};
-use std::io::Write;
+use std::io::{self, Write};
+use std::os::fd::OwnedFd;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
@@ -11,8 +12,8 @@ use nix::sys::signal::{Signal, kill, killpg};
 use nix::sys::wait::{Id, WaitPidFlag, WaitStatus, waitid};
 use nix::unistd::Pid;
 
-use crate::Scratch;
 use crate::wait::{PATIENCE, poll};
+use crate::{Scratch, terminal};
 
 /// A child in a process group of its own, which is killed when this is dropped.
 ///
@@ -22,6 +23,8 @@ pub struct Process {
     child: Child,
     command: String,
     logs: Scratch,
+    input: Option<File>,
+    terminal: Option<File>,
 }
 
 /// What a process left behind.
@@ -37,14 +40,32 @@ impl Process {
     #[track_caller]
     pub fn spawn(command: &mut Command) -> Self {
         let logs = Scratch::new();
-        let log = |name| File::options().create(true).append(true).open(logs.path(name)).expect("a log file");
+        let log = |name| append_to(&logs.path(name));
         command.process_group(0).stdin(Stdio::piped()).stdout(log("stdout")).stderr(log("stderr"));
+        Self::start(command, logs)
+    }
+
+    /// Starts the command as the leader of a session on a new terminal. [`Self::write_stdin`] types on that
+    /// terminal, and [`Self::stdout`] is all that it has shown.
+    #[track_caller]
+    pub fn on_terminal(command: &mut Command) -> Self {
+        let terminal = terminal::connect(command).expect("a pseudo-terminal");
+        let mut process = Self::start(command, Scratch::new());
+        process.input = Some(terminal.try_clone().expect("a free descriptor"));
+        process.terminal = Some(terminal);
+        process
+    }
+
+    #[track_caller]
+    fn start(command: &mut Command, logs: Scratch) -> Self {
         // SAFETY: the closure makes one system call and does not allocate.
         unsafe { command.pre_exec(|| Ok(nix::sys::prctl::set_pdeathsig(Signal::SIGKILL)?)) };
-        match command.spawn() {
-            Ok(child) => Self { child, command: format!("{command:?}"), logs },
+        let mut child = match command.spawn() {
+            Ok(child) => child,
             Err(error) => panic!("cannot start {command:?}: {error}"),
-        }
+        };
+        let input = child.stdin.take().map(|pipe| OwnedFd::from(pipe).into());
+        Self { child, command: format!("{command:?}"), logs, input, terminal: None }
     }
 
     /// Starts the command and waits until it prints `READY`.
@@ -69,6 +90,7 @@ impl Process {
 
     /// All that it has written to stdout so far.
     pub fn stdout(&self) -> String {
+        self.drain_terminal();
         read_log(&self.logs.path("stdout"))
     }
 
@@ -95,13 +117,19 @@ impl Process {
 
     #[track_caller]
     pub fn write_stdin(&mut self, text: &str) {
-        if let Err(error) = self.child.stdin.as_mut().expect("stdin is open").write_all(text.as_bytes()) {
+        if let Err(error) = self.input.as_mut().expect("stdin is open").write_all(text.as_bytes()) {
             panic!("cannot write ({error}) to {self}");
         }
     }
 
     pub fn close_stdin(&mut self) {
-        self.child.stdin = None;
+        self.input = None;
+    }
+
+    /// Closes its terminal, as a lost connection would.
+    pub fn hang_up(&mut self) {
+        self.drain_terminal();
+        (self.input, self.terminal) = (None, None);
     }
 
     /// Signals this process alone, not its group.
@@ -123,11 +151,19 @@ impl Process {
 
     /// Leaves the child unreaped, so that its id cannot be reused before `drop` kills its group.
     fn status(&self) -> Option<i32> {
+        self.drain_terminal();
         let flags = WaitPidFlag::WEXITED | WaitPidFlag::WNOHANG | WaitPidFlag::WNOWAIT;
         match waitid(Id::Pid(self.id()), flags).expect("our own child can be waited for") {
             WaitStatus::Exited(_, code) => Some(code),
             WaitStatus::Signaled(_, signal, _) => Some(128 + signal as i32),
             _ => None,
+        }
+    }
+
+    fn drain_terminal(&self) {
+        if let Some(mut terminal) = self.terminal.as_ref() {
+            // The copy always ends in an error, which says that there is nothing more for now.
+            let _ = io::copy(&mut terminal, &mut append_to(&self.logs.path("stdout")));
         }
     }
 
@@ -167,8 +203,12 @@ impl fmt::Display for Finished {
     }
 }
 
+fn append_to(path: &Path) -> File {
+    File::options().create(true).append(true).open(path).expect("a log file")
+}
+
 fn read_log(path: &Path) -> String {
-    String::from_utf8_lossy(&fs::read(path).expect("the log file is there")).into_owned()
+    String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).into_owned()
 }
 
 #[cfg(test)]
@@ -188,6 +228,16 @@ mod tests {
         process.write_stdin("this\n");
         assert_eq!(process.wait().assert_status(7).stderr, "got this\n");
         Process::run(&mut shell("kill -TERM $$")).assert_status(143);
+    }
+
+    #[test]
+    fn a_terminal_carries_keys_and_signals() {
+        let mut process =
+            Process::on_terminal(&mut shell("read word </dev/tty; echo got $word; exec sleep 600"));
+        process.write_stdin("this\n");
+        process.wait_for_line("got this");
+        process.hang_up();
+        process.wait().assert_status(129);
     }
 
     #[test]
