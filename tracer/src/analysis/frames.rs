@@ -32,6 +32,19 @@ const RUNTIME_PATHS: &[&str] = &["/include/c++/", "/rustc/", "/rustlib/src/", "/
 const RUNTIME_PREFIXES: &[&str] = &["std::", "core::", "alloc::", "__gthread_", "__gnu_cxx::", "__rust"];
 const RUNTIME_FUNCTIONS: &[&str] = &["_start", "execute_native_thread_routine"];
 
+/// Where a thread with nothing to do waits for its next task: the end of a path, and a method there.
+const WORK_QUEUES: &[(&str, &str)] = &[
+    ("/multiprocessing/queues.py", "get"),
+    ("/queue.py", "get"),
+    ("/threading.py", "wait"),
+    ("/threading.py", "join"),
+    ("/concurrent/futures/thread.py", "_worker"),
+    ("/sync/mpsc/mod.rs", "recv"),
+    ("/sync/mpsc.rs", "recv"),
+];
+
+const DATA_LOADERS: &[&str] = &["/torch/utils/data/", "/torchdata/"];
+
 pub fn interest(frame: &Frame) -> Interest {
     let file = frame.file.as_deref();
     match (frame.origin, file) {
@@ -95,7 +108,6 @@ pub fn location(frame: &Frame) -> Option<String> {
 
 /// A function's name without its template arguments, which can run to kilobytes.
 pub fn short_function(function: &str) -> String {
-    const LONGEST: usize = 72;
     let mut short = String::new();
     let mut depth = 0_usize;
     for c in function.chars() {
@@ -108,10 +120,20 @@ pub fn short_function(function: &str) -> String {
             _ => {}
         }
     }
-    let short = short.strip_prefix("void ").unwrap_or(&short).replace("(anonymous namespace)::", "");
-    match short.char_indices().nth(LONGEST) {
-        Some((end, _)) => format!("{}…", &short[..end]),
-        None => short,
+    clip(short.strip_prefix("void ").unwrap_or(&short).replace("(anonymous namespace)::", ""))
+}
+
+/// A kernel's name within one line. Its template arguments stay: they tell one elementwise kernel from the next.
+pub fn short_kernel(name: &str) -> String {
+    let name = name.strip_prefix("void ").unwrap_or(name);
+    clip(name.replace("at::native::", "").replace("(anonymous namespace)::", ""))
+}
+
+fn clip(name: String) -> String {
+    const LONGEST: usize = 76;
+    match name.char_indices().nth(LONGEST) {
+        Some((end, _)) => format!("{}…", &name[..end]),
+        None => name,
     }
 }
 
@@ -127,6 +149,21 @@ pub fn describe(frame: &Frame) -> String {
 /// The frame that stands for a whole stack: the innermost of the most interesting ones.
 pub fn call_site<'a>(innermost_first: impl IntoIterator<Item = &'a Frame>) -> Option<&'a Frame> {
     innermost_first.into_iter().min_by_key(|frame| std::cmp::Reverse(interest(frame)))
+}
+
+/// Whether the stack ends in a queue's or a pool's wait for the next task.
+pub fn waits_for_work<'a>(innermost_first: impl IntoIterator<Item = &'a Frame>) -> bool {
+    innermost_first.into_iter().take_while(|frame| interest(frame) == Interest::Noise).any(|frame| {
+        let function = short_function(&frame.function);
+        let (file, method) = (frame.file.as_deref().unwrap_or_default(), function.rsplit(['.', ':']).next());
+        WORK_QUEUES.iter().any(|(path, name)| file.ends_with(path) && method == Some(name))
+    })
+}
+
+/// Whether the stack passes through a framework's data loader.
+pub fn loads_data<'a>(stack: impl IntoIterator<Item = &'a Frame>) -> bool {
+    let mut files = stack.into_iter().filter_map(|frame| frame.file.as_deref());
+    files.any(|file| DATA_LOADERS.iter().any(|loader| file.contains(loader)))
 }
 
 #[cfg(test)]

@@ -2,7 +2,58 @@
 //!
 //! Every analysis is a deterministic function of the event stream. It needs no privileges, and its
 //! memory follows the number of distinct locks, threads and stacks rather than the number of events.
+//! The `tally` modules add the stream up into tables, and each file in `findings` judges one thing.
 
 pub mod deadlock;
+mod findings;
 pub mod frames;
+#[cfg(test)]
+pub mod script;
+pub mod tally;
+#[cfg(test)]
+mod tests;
 pub mod words;
+
+use crate::model::{Catalog, Event, Finding, Verdict};
+use findings::{Detector, Facts};
+use tally::{Tables, Tallies};
+
+/// All the analyses of one stream of events.
+pub struct Analysis {
+    tallies: Tallies,
+    detectors: Vec<Box<dyn Detector>>,
+}
+
+/// Everything that is known about a recording. Each output format is a view of this.
+pub struct Report {
+    pub verdict: Verdict,
+    /// Deadlocks, then stalls, then the rest by time lost.
+    pub findings: Vec<Finding>,
+    pub tables: Tables,
+}
+
+impl Default for Analysis {
+    fn default() -> Self {
+        Self { tallies: Tallies::default(), detectors: findings::detectors() }
+    }
+}
+
+impl Analysis {
+    /// Takes the next event, which `catalog` must have learned already.
+    pub fn observe(&mut self, event: &Event, catalog: &Catalog) {
+        self.tallies.observe(event, catalog);
+        for detector in &mut self.detectors {
+            detector.observe(event, catalog);
+        }
+    }
+
+    pub fn report(self, catalog: &Catalog) -> Report {
+        let (tables, hangs) = self.tallies.finish(catalog);
+        let facts = Facts { catalog, tables: &tables, hangs: &hangs.findings };
+        let mut others: Vec<Finding> = self.detectors.iter().flat_map(|each| each.findings(&facts)).collect();
+        others.sort_by_key(|finding| (std::cmp::Reverse(finding.lost_ns), finding.kind));
+        let mut findings = hangs.findings;
+        findings.append(&mut others);
+        Report { verdict: hangs.verdict, findings, tables }
+    }
+}

@@ -1,6 +1,6 @@
 //! Numbers and names as findings and reports say them.
 
-use crate::model::{Catalog, Pid};
+use crate::model::{Catalog, Pid, Process};
 
 /// A duration to three significant digits, such as `6.10 µs`, or in whole units from two minutes up.
 pub fn duration(ns: u64) -> String {
@@ -57,9 +57,11 @@ pub fn list<S: AsRef<str>>(items: impl IntoIterator<Item = S>) -> String {
 
 /// `python (pid 4121)`, or `python (pid 4121, rank 1)`.
 pub fn process(catalog: &Catalog, pid: Pid) -> String {
-    let process = catalog.process(pid);
-    let name = process.map_or("process", |process| &process.name);
-    match process.and_then(|process| process.rank) {
+    catalog.process(pid).map_or_else(|| format!("process (pid {pid})"), describe_process)
+}
+
+pub fn describe_process(Process { name, pid, rank, .. }: &Process) -> String {
+    match rank {
         Some(rank) => format!("{name} (pid {pid}, rank {rank})"),
         None => format!("{name} (pid {pid})"),
     }

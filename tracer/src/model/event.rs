@@ -82,6 +82,9 @@ pub struct Process {
     pub python: Option<String>,
     /// The rank that its launcher gave it.
     pub rank: Option<u32>,
+    /// The path of each CUPTI library that it has loaded.
+    #[serde(default)]
+    pub cupti_copies: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -9,8 +9,7 @@ const WIDEST_COLUMN: usize = 48;
 
 /// The finding as lines of text, escaped for a terminal.
 pub fn finding(finding: &Finding) -> String {
-    let mut out = String::new();
-    paragraph(&mut out, 0, 2, &format!("{} {}", title(finding.kind), finding.summary));
+    let mut out = headline(finding);
     if !finding.threads.is_empty() {
         out.push('\n');
     }
@@ -40,6 +39,12 @@ pub fn finding(finding: &Finding) -> String {
         out.push('\n');
         paragraph(&mut out, 2, 7, &format!("Fix: {}", finding.advice));
     }
+    out
+}
+
+pub fn headline(finding: &Finding) -> String {
+    let mut out = String::new();
+    paragraph(&mut out, 0, 2, &format!("{} {}", title(finding.kind), finding.summary));
     out
 }
 

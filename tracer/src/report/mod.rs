@@ -1,8 +1,13 @@
 //! Prints what the analyses found.
 
 mod finding;
+mod json;
 mod stack;
+mod table;
 mod terminal;
+mod text;
 
 pub use finding::finding;
+pub use json::json;
 pub use terminal::escape;
+pub use text::text;

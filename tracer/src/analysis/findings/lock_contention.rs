@@ -1,0 +1,114 @@
+//! Locks, other than the GIL, on which threads lose a real part of their time.
+
+use super::{Detector, Facts, major, waiting};
+use crate::analysis::tally::{LockUse, Site, sum};
+use crate::analysis::{frames, words};
+use crate::model::{Finding, FindingKind, Origin, WaitKind};
+
+const LEAST_PERCENT: u64 = 5;
+/// A median wait below this means a lock that is taken often rather than held long.
+const BRIEF_WAIT_NS: u64 = 200_000;
+const ALLOCATOR_FUNCTIONS: &[&str] = &["malloc", "calloc", "realloc", "free", "memalign"];
+
+pub struct LockContention;
+
+impl Detector for LockContention {
+    fn findings(&self, facts: &Facts) -> Vec<Finding> {
+        let locks = facts.tables.locks.iter().filter(|lock| lock.kind != WaitKind::Gil);
+        locks.filter_map(|lock| judge(lock, facts)).collect()
+    }
+}
+
+fn judge(lock: &LockUse, facts: &Facts) -> Option<Finding> {
+    let working_ns = facts.working_time_if_contended(lock, LEAST_PERCENT)?;
+    let blamed_ns = sum(lock.holders.iter().map(|site| site.ns));
+    let sleeper = lock.sleeping_holders.first().filter(|site| site.ns > blamed_ns / 3);
+    // A pool whose workers share one receiver: the lock is held while there is nothing to do.
+    if sleeper
+        .and_then(|site| site.stack)
+        .is_some_and(|stack| frames::waits_for_work(facts.catalog.frames(stack)))
+    {
+        return None;
+    }
+    let waiters = major(&lock.waiters).map(|site| {
+        let waiter = facts.at(site, "wait", &format!("{} for it here", words::duration(site.ns)));
+        waiting(waiter, lock.kind, Some(&lock.name), &lock.holders)
+    });
+    let holders = major(&lock.holders).map(|site| {
+        let sleeps =
+            lock.sleeping_holders.iter().any(|other| other.frame == site.frame && other.ns > site.ns / 2);
+        let place = match site.stack {
+            None => "",
+            Some(_) if sleeps => ", asleep here",
+            Some(_) => ", until the release here",
+        };
+        facts.at(
+            site,
+            "hold",
+            &format!("it for {} of the waiting{place}", words::percent(site.ns, blamed_ns)),
+        )
+    });
+    Some(Finding {
+        kind: FindingKind::LockContention,
+        summary: facts.summary(lock.pid, &summary(lock, working_ns, facts)),
+        advice: advice(lock, sleeper, facts),
+        threads: waiters.chain(holders).collect(),
+        lost_ns: Some(lock.lost_ns()),
+    })
+}
+
+fn summary(lock: &LockUse, working_ns: u64, facts: &Facts) -> String {
+    let mut parts = Vec::new();
+    if lock.waits.count > 0 {
+        parts.push(format!(
+            "{} asleep in {} (median {}, 99th percentile {})",
+            words::duration(lock.waits.ns),
+            words::count(lock.waits.count, "wait"),
+            words::duration(lock.percentiles.p50_ns),
+            words::duration(lock.percentiles.p99_ns),
+        ));
+    }
+    if lock.spin_ns > 0 {
+        parts.push(format!("{} spinning", words::duration(lock.spin_ns)));
+    }
+    format!(
+        "{} {} of the working time to {}: {}",
+        facts.subject(&Site::by_thread(&lock.waiters), "lose"),
+        words::percent(lock.lost_ns(), working_ns),
+        lock.title(),
+        words::list(parts),
+    )
+}
+
+fn advice(lock: &LockUse, sleeper: Option<&Site>, facts: &Facts) -> String {
+    let holder = lock.holders.first().filter(|site| site.frame.is_some()).or(lock.waiters.first());
+    let place = holder.map(Site::describe).unwrap_or_default();
+    let stack =
+        lock.waiters.first().and_then(|site| site.stack).into_iter().flat_map(|id| facts.catalog.frames(id));
+    let in_allocator = stack
+        .take_while(|frame| frame.origin == Origin::System)
+        .any(|frame| ALLOCATOR_FUNCTIONS.iter().any(|name| frame.function.ends_with(name)));
+    match (lock.kind, sleeper) {
+        (WaitKind::Once, _) => format!("run the one-time set-up in {place} before the other threads start."),
+        (WaitKind::StopTheWorld, _) => "the garbage collector pauses every thread: create fewer container \
+            objects, raise gc.set_threshold, or call gc.freeze after start-up."
+            .to_owned(),
+        _ if in_allocator => format!(
+            "this is the allocator's lock: reuse buffers in {place}, raise MALLOC_ARENA_MAX, or use an \
+             allocator with larger per-thread caches."
+        ),
+        (_, Some(sleeper)) => {
+            format!(
+                "{} blocks with the lock held: move that call out of the locked region.",
+                sleeper.describe()
+            )
+        }
+        _ if lock.percentiles.p50_ns < BRIEF_WAIT_NS || lock.spin_ns > lock.waits.ns / 4 => format!(
+            "the lock is held briefly but taken very often: give each thread its own data in {place}, or take \
+             the lock once for a batch."
+        ),
+        _ => format!(
+            "do less with the lock held in {place}, or split the data that it guards among several locks."
+        ),
+    }
+}

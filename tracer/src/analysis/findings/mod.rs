@@ -1,0 +1,115 @@
+//! Each file here judges one thing. To add a finding, write a [`Detector`] and list it in [`detectors`].
+
+mod blocking_under_gil;
+mod gil_contention;
+mod gpu_idle;
+mod lock_contention;
+mod profiler;
+
+use super::tally::{LockUse, Site, Tables, sum};
+use super::words;
+use crate::model::{
+    Awaited, Catalog, Event, Evidence, Finding, Holder, Participant, Pid, StackId, ThreadId, WaitKind,
+};
+
+pub trait Detector: Send {
+    /// Sees every event. A detector that needs only the tables leaves this out.
+    fn observe(&mut self, _event: &Event, _catalog: &Catalog) {}
+
+    fn findings(&self, facts: &Facts) -> Vec<Finding>;
+}
+
+pub fn detectors() -> Vec<Box<dyn Detector>> {
+    vec![
+        Box::new(blocking_under_gil::BlockingUnderGil),
+        Box::new(gil_contention::GilContention),
+        Box::new(gpu_idle::GpuIdle),
+        Box::new(lock_contention::LockContention),
+        Box::new(profiler::Profiler::default()),
+    ]
+}
+
+/// Less lost time than this is never a finding, however short the recording.
+const LEAST_LOST_NS: u64 = 20_000_000;
+
+/// What a detector may consult once the stream has ended.
+pub struct Facts<'a> {
+    pub catalog: &'a Catalog,
+    pub tables: &'a Tables,
+    /// The deadlocks and stalls.
+    pub hangs: &'a [Finding],
+}
+
+impl Facts<'_> {
+    /// `in python (pid 4121): ` and then `what`.
+    pub fn summary(&self, pid: Pid, what: &str) -> String {
+        format!("in {}: {what}", words::process(self.catalog, pid))
+    }
+
+    pub fn participant(&self, thread: ThreadId, role: String, stack: Option<StackId>) -> Participant {
+        let name = self.catalog.thread_name(thread).to_owned();
+        let stack = stack.into_iter().flat_map(|stack| self.catalog.frames(stack)).cloned().collect();
+        Participant { thread, name, role, waits_for: None, stack }
+    }
+
+    /// The thread that spent most at a site, speaking for the rest. `verb` takes an `s` for one thread.
+    fn at(&self, site: &Site, verb: &str, rest: &str) -> Participant {
+        let role = match site.threads.len() as u64 - 1 {
+            0 => format!("{verb}s {rest}"),
+            others => format!("and {} {verb} {rest}", words::count(others, "other thread")),
+        };
+        self.participant(site.thread(), role, site.stack)
+    }
+
+    /// `worker` for one thread, or `4 threads`, and `verb` to agree with it.
+    fn subject(&self, threads: &[(ThreadId, u64)], verb: &str) -> String {
+        match threads {
+            [(thread, _)] => format!("{} {verb}s", self.catalog.thread_name(*thread)),
+            _ => format!("{} {verb}", words::count(threads.len() as u64, "thread")),
+        }
+    }
+
+    fn is_hung(&self, pid: Pid) -> bool {
+        self.hangs.iter().flat_map(|hang| &hang.threads).any(|participant| participant.thread.pid == pid)
+    }
+
+    /// The time that the waiters for `lock` had work to do, if they lost a large part of it there.
+    ///
+    /// The loss must reach `least_percent` both of that time and of the recording. The first keeps a
+    /// little waiting by each of many threads from adding up to an alarm, and the second a helper
+    /// that hardly ever runs.
+    fn working_time_if_contended(&self, lock: &LockUse, least_percent: u64) -> Option<u64> {
+        // A wait with no end belongs to the hang, or with no holder either it is a way to park a thread.
+        let is_explained = self.is_hung(lock.pid) || lock.holders.is_empty();
+        let lost_ns = lock.lost_ns().saturating_sub(if is_explained { lock.unfinished_ns } else { 0 });
+        let waiters = Site::by_thread(&lock.waiters);
+        let active_ns = |thread: ThreadId| self.tables.thread(thread).map_or(0, |thread| thread.active_ns());
+        let working_ns = sum(waiters.iter().map(|(thread, lost_ns)| active_ns(*thread).max(*lost_ns)));
+        let span_ns = self.tables.span_ns(lock.pid);
+        let reaches =
+            |lost_ns: u64, whole_ns: u64| lost_ns >= LEAST_LOST_NS.max(whole_ns / 100 * least_percent);
+        // One thread that suffers is not excused by many that do not.
+        let worst_suffers =
+            waiters.first().is_some_and(|(_, worst_ns)| reaches(lost_ns.min(*worst_ns), span_ns));
+        (worst_suffers || reaches(lost_ns, span_ns.max(working_ns))).then_some(working_ns)
+    }
+}
+
+/// The few sites that are worth a stack each.
+fn major(sites: &[Site]) -> impl Iterator<Item = &Site> {
+    let least_ns = sum(sites.iter().map(|site| site.ns)) / 10;
+    sites
+        .iter()
+        .take(3)
+        .enumerate()
+        .filter(move |(index, site)| *index == 0 || site.ns >= least_ns)
+        .map(|(_, site)| site)
+}
+
+/// Marks a participant as a waiter for a lock that the threads at `holders` were seen to hold.
+fn waiting(mut waiter: Participant, kind: WaitKind, name: Option<&str>, holders: &[Site]) -> Participant {
+    let others = Site::by_thread(holders).into_iter().filter(|(thread, _)| *thread != waiter.thread);
+    let holders = others.take(8).map(|(thread, _)| Holder { thread, evidence: Evidence::Recorded }).collect();
+    waiter.waits_for = Some(Awaited { kind, name: name.map(str::to_owned), holders, waited_ns: None });
+    waiter
+}

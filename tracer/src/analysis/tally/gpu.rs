@@ -1,0 +1,158 @@
+//! How busy each GPU was, and with which kernels.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+use super::history::History;
+use super::idle::Gaps;
+use super::{Amount, Idleness, add};
+use crate::model::{Catalog, Event, GpuWork, GpuWorkKind, Pid, Source, ThreadId, Tid, Timestamp};
+
+/// Records come a buffer at a time and out of order, so a gap is believed only once it is this old,
+const SETTLE_NS: u64 = 5_000_000_000;
+/// or once this much work is queued behind it.
+const MOST_PENDING: usize = 1 << 17;
+/// Correlation ids count up, so their low bits index the most recent launches.
+const LAUNCH_MASK: u32 = (1 << 19) - 1;
+
+#[derive(Debug, Default)]
+pub struct Gpu {
+    pub kernels: Amount,
+    pub copies: Amount,
+    pub copied_bytes: u64,
+    pub memsets: Amount,
+    pub devices: Vec<Device>,
+    /// Most time first.
+    pub by_name: Vec<Kernel>,
+}
+
+#[derive(Debug)]
+pub struct Kernel {
+    pub name: Arc<str>,
+    pub runs: Amount,
+}
+
+/// One process's use of one GPU. Processes may number the same GPU differently.
+#[derive(Debug)]
+pub struct Device {
+    pub pid: Pid,
+    pub device: u32,
+    pub busy_ns: u64,
+    /// The gaps between its first and last work, but for those in which records may be missing.
+    pub idle_ns: u64,
+    /// Most time first.
+    pub idleness: Vec<Idleness>,
+}
+
+impl Device {
+    pub fn span_ns(&self) -> u64 {
+        self.busy_ns.saturating_add(self.idle_ns)
+    }
+}
+
+#[derive(Default)]
+struct Timeline {
+    /// The start, end and correlation id of work that is not yet accounted for.
+    pending: BinaryHeap<Reverse<(Timestamp, Timestamp, u32)>>,
+    busy_until: Option<Timestamp>,
+    busy_ns: u64,
+    idle_ns: u64,
+    launcher: Option<Tid>,
+    gaps: Gaps,
+}
+
+/// What is known of the host's side.
+#[derive(Default)]
+struct Host {
+    launches: FxHashMap<(Pid, u32), (u32, Tid)>,
+    /// When records were lost, or the collector had something to say such as that it gave way.
+    outages: BTreeSet<Timestamp>,
+}
+
+impl Timeline {
+    /// Accounts for the work that began by `horizon`, and the gap before each piece.
+    fn settle(&mut self, horizon: Timestamp, pid: Pid, host: &Host, history: &History) {
+        while let Some(&Reverse((start, end, correlation))) = self.pending.peek()
+            && (start <= horizon || self.pending.len() > MOST_PENDING)
+        {
+            self.pending.pop();
+            let until = self.busy_until.unwrap_or(start);
+            if start > until && host.outages.range(until..start).next().is_none() {
+                let launch = host.launches.get(&(pid, correlation & LAUNCH_MASK));
+                self.launcher =
+                    launch.filter(|launch| launch.0 == correlation).map(|launch| launch.1).or(self.launcher);
+                let thread = ThreadId { pid, tid: self.launcher.unwrap_or(Tid(pid.0)) };
+                add(&mut self.idle_ns, start.since(until));
+                self.gaps.blame(thread, until, start, history);
+            }
+            add(&mut self.busy_ns, end.since(start.max(until)));
+            self.busy_until = Some(until.max(start).max(end));
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Gpus {
+    totals: Gpu,
+    by_name: FxHashMap<Arc<str>, Amount>,
+    timelines: BTreeMap<(Pid, u32), Timeline>,
+    host: Host,
+}
+
+impl Gpus {
+    pub fn observe(&mut self, event: &Event, history: &History) {
+        match event {
+            Event::Gpu(work) => {
+                self.count(work);
+                let timeline = self.timelines.entry((work.pid, work.device)).or_default();
+                timeline.pending.push(Reverse((work.start, work.end, work.correlation)));
+                timeline.settle(
+                    Timestamp(work.start.0.saturating_sub(SETTLE_NS)),
+                    work.pid,
+                    &self.host,
+                    history,
+                );
+            }
+            Event::Call(call) => {
+                if let Some(id) = call.correlation {
+                    self.host.launches.insert((call.thread.pid, id & LAUNCH_MASK), (id, call.thread.tid));
+                }
+            }
+            Event::Lost { time, source: Source::Gpu, .. } => _ = self.host.outages.insert(*time),
+            Event::Notice(notice) if notice.source == Source::Gpu => {
+                _ = self.host.outages.insert(notice.time)
+            }
+            _ => {}
+        }
+    }
+
+    fn count(&mut self, work: &GpuWork) {
+        let amount = Amount::one(work.end.since(work.start));
+        match work.kind {
+            GpuWorkKind::Kernel { .. } => {
+                self.totals.kernels += amount;
+                *self.by_name.entry(work.name.clone()).or_default() += amount;
+            }
+            GpuWorkKind::Copy { bytes } => {
+                self.totals.copies += amount;
+                add(&mut self.totals.copied_bytes, bytes);
+            }
+            GpuWorkKind::Memset { .. } => self.totals.memsets += amount,
+        }
+    }
+
+    pub fn finish(self, history: &History, catalog: &Catalog) -> Gpu {
+        let finish = |((pid, device), mut timeline): ((Pid, u32), Timeline)| {
+            timeline.settle(Timestamp(u64::MAX), pid, &self.host, history);
+            let Timeline { busy_ns, idle_ns, gaps, .. } = timeline;
+            Device { pid, device, busy_ns, idle_ns, idleness: gaps.finish(catalog) }
+        };
+        let mut by_name: Vec<Kernel> =
+            self.by_name.into_iter().map(|(name, runs)| Kernel { name, runs }).collect();
+        by_name.sort_by_key(|kernel| (Reverse(kernel.runs.ns), kernel.name.clone()));
+        Gpu { devices: self.timelines.into_iter().map(finish).collect(), by_name, ..self.totals }
+    }
+}

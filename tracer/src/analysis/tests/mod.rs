@@ -1,0 +1,6 @@
+//! Built streams of events go in, and the report is checked as figures and as text.
+
+mod gil;
+mod gpu;
+mod locks;
+mod recording;

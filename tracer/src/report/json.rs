@@ -1,0 +1,211 @@
+//! The report as JSON. Its field names are a public contract: add to them, and never rename one.
+//!
+//! These types repeat the model's on purpose, so that a change there cannot change the contract.
+
+use std::collections::BTreeMap;
+use std::io::{self, Write};
+
+use serde::Serialize;
+
+use crate::analysis::Report;
+use crate::analysis::tally::{self, LockUse, ThreadUse};
+use crate::model::{self, Evidence, FindingKind, Pid, Source, Tid, Verdict, WaitKind};
+
+pub(super) const SCHEMA: u32 = 1;
+const MOST_SITES: usize = 10;
+
+pub fn json(report: &Report, out: impl Write) -> io::Result<()> {
+    let tables = &report.tables;
+    let coverage = &tables.coverage;
+    let root = Root {
+        schema: SCHEMA,
+        verdict: report.verdict,
+        complete: coverage.complete,
+        lost_events: coverage.lost_events(),
+        cut_stacks: coverage.cut_stacks,
+        duration_ns: coverage.duration_ns,
+        notices: coverage.notices.iter().map(|(source, text)| Notice { source: *source, text }).collect(),
+        findings: all(&report.findings),
+        locks: all(&tables.locks),
+        gpu: (&tables.gpu).into(),
+        probes: all(&tables.probes),
+        processes: all(&tables.processes),
+        threads: all(&tables.threads),
+    };
+    write(&root, out)
+}
+
+pub(super) fn write(value: &impl Serialize, out: impl Write) -> io::Result<()> {
+    let mut out = io::BufWriter::new(out);
+    serde_json::to_writer_pretty(&mut out, value)?;
+    writeln!(out)?;
+    out.flush()
+}
+
+fn all<'a, A: 'a, B: From<&'a A>>(items: impl IntoIterator<Item = &'a A>) -> Vec<B> {
+    items.into_iter().map(B::from).collect()
+}
+
+/// Declares a JSON object, and with each field where its value comes from.
+macro_rules! object {
+    ($name:ident<$a:lifetime> from $it:ident: $source:ty { $($field:ident: $type:ty = $value:expr,)* }) => {
+        #[derive(Serialize)]
+        struct $name<$a> { $($field: $type,)* }
+
+        impl<$a> From<&$a $source> for $name<$a> {
+            fn from($it: &$a $source) -> Self {
+                Self { $($field: $value,)* }
+            }
+        }
+    };
+}
+
+#[derive(Serialize)]
+struct Root<'a> {
+    schema: u32,
+    verdict: Verdict,
+    complete: bool,
+    lost_events: u64,
+    cut_stacks: u64,
+    duration_ns: u64,
+    notices: Vec<Notice<'a>>,
+    findings: Vec<Finding<'a>>,
+    locks: Vec<Lock<'a>>,
+    gpu: Gpu<'a>,
+    probes: Vec<Probe<'a>>,
+    processes: Vec<Process<'a>>,
+    threads: Vec<Thread<'a>>,
+}
+
+#[derive(Serialize)]
+struct Notice<'a> {
+    source: Source,
+    text: &'a str,
+}
+
+object!(Finding<'a> from it: model::Finding {
+    kind: FindingKind = it.kind,
+    summary: &'a str = &it.summary,
+    advice: &'a str = &it.advice,
+    lost_ns: Option<u64> = it.lost_ns,
+    threads: Vec<Participant<'a>> = all(&it.threads),
+});
+
+object!(Participant<'a> from it: model::Participant {
+    pid: Pid = it.thread.pid,
+    tid: Tid = it.thread.tid,
+    name: &'a str = &it.name,
+    role: &'a str = &it.role,
+    waits_for: Option<Awaited<'a>> = it.waits_for.as_ref().map(Into::into),
+    stack: Vec<Frame<'a>> = all(&it.stack),
+});
+
+object!(Awaited<'a> from it: model::Awaited {
+    kind: WaitKind = it.kind,
+    name: Option<&'a str> = it.name.as_deref(),
+    holders: Vec<Holder> = it.holders.iter().map(Holder::new).collect(),
+    waited_ns: Option<u64> = it.waited_ns,
+});
+
+#[derive(Serialize)]
+struct Holder {
+    pid: Pid,
+    tid: Tid,
+    evidence: Evidence,
+}
+
+impl Holder {
+    fn new(holder: &model::Holder) -> Self {
+        Self { pid: holder.thread.pid, tid: holder.thread.tid, evidence: holder.evidence }
+    }
+}
+
+object!(Frame<'a> from it: model::Frame {
+    function: &'a str = &it.function,
+    file: Option<&'a str> = it.file.as_deref(),
+    line: Option<u32> = it.line,
+    module: Option<&'a str> = it.module.as_deref(),
+});
+
+object!(Lock<'a> from it: LockUse {
+    pid: Pid = it.pid,
+    kind: WaitKind = it.kind,
+    name: &'a str = &it.name,
+    address: Option<String> = it.address.map(|address| address.to_string()),
+    instances: u64 = it.instances,
+    waits: u64 = it.waits.count,
+    wait_ns: u64 = it.waits.ns,
+    spin_ns: u64 = it.spin_ns,
+    p50_ns: u64 = it.percentiles.p50_ns,
+    p90_ns: u64 = it.percentiles.p90_ns,
+    p99_ns: u64 = it.percentiles.p99_ns,
+    max_ns: u64 = it.percentiles.max_ns,
+    waiters: Vec<Site<'a>> = all(it.waiters.iter().take(MOST_SITES)),
+    holders: Vec<Site<'a>> = all(it.holders.iter().take(MOST_SITES)),
+});
+
+object!(Site<'a> from it: tally::Site {
+    site: Option<Frame<'a>> = it.frame.as_ref().map(Into::into),
+    lost_ns: u64 = it.ns,
+    tids: Vec<Tid> = it.threads.iter().map(|(thread, _)| thread.tid).collect(),
+});
+
+object!(Gpu<'a> from it: tally::Gpu {
+    kernels: u64 = it.kernels.count,
+    kernel_ns: u64 = it.kernels.ns,
+    copies: u64 = it.copies.count,
+    copied_bytes: u64 = it.copied_bytes,
+    memsets: u64 = it.memsets.count,
+    devices: Vec<Device> = it.devices.iter().map(Device::new).collect(),
+    by_kernel: Vec<Kernel<'a>> = all(&it.by_name),
+});
+
+#[derive(Serialize)]
+struct Device {
+    pid: Pid,
+    device: u32,
+    busy_ns: u64,
+    idle_ns: u64,
+}
+
+impl Device {
+    fn new(device: &tally::Device) -> Self {
+        Self { pid: device.pid, device: device.device, busy_ns: device.busy_ns, idle_ns: device.idle_ns }
+    }
+}
+
+object!(Kernel<'a> from it: tally::Kernel {
+    name: &'a str = &it.name,
+    runs: u64 = it.runs.count,
+    total_ns: u64 = it.runs.ns,
+});
+
+object!(Probe<'a> from it: tally::Probe {
+    name: &'a str = &it.name,
+    calls: u64 = it.calls.count,
+    total_ns: u64 = it.calls.ns,
+    p50_ns: u64 = it.percentiles.p50_ns,
+    p90_ns: u64 = it.percentiles.p90_ns,
+    p99_ns: u64 = it.percentiles.p99_ns,
+    max_ns: u64 = it.percentiles.max_ns,
+    lock_wait_ns: u64 = it.lock_wait_ns,
+    calls_with_gil: u64 = it.calls_with_gil,
+});
+
+object!(Process<'a> from it: model::Process {
+    pid: Pid = it.pid,
+    name: &'a str = &it.name,
+    python: Option<&'a str> = it.python.as_deref(),
+    rank: Option<u32> = it.rank,
+});
+
+object!(Thread<'a> from it: ThreadUse {
+    pid: Pid = it.id.pid,
+    tid: Tid = it.id.tid,
+    name: &'a str = &it.name,
+    duration_ns: u64 = it.span_ns(),
+    cpu_ns: u64 = it.cpu_ns,
+    runnable_ns: u64 = it.runnable_ns,
+    gil_held_ns: u64 = it.gil_held_ns,
+    wait_ns: BTreeMap<WaitKind, u64> = it.waits.iter().map(|(kind, amount)| (*kind, amount.ns)).collect(),
+});
