@@ -140,6 +140,7 @@ static void objects(void) {
     AT(type_size, PyTypeObject, tp_basicsize);
     AT(type_flags, PyTypeObject, tp_flags);
     AT(type_base, PyTypeObject, tp_base);
+    AT(type_dict, PyTypeObject, tp_dict);
     AT(type_dict_offset, PyTypeObject, tp_dictoffset);
     AT(type_shared_keys, PyHeapTypeObject, ht_cached_keys);
     AT(tuple_items, PyTupleObject, ob_item);

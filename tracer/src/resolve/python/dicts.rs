@@ -44,7 +44,8 @@ impl Objects<'_> {
         self.find(&self.attributes(object), name)
     }
 
-    fn find(self, entries: &[(u64, u64)], name: &str) -> Option<u64> {
+    /// The value whose key is `name`.
+    pub fn find(self, entries: &[(u64, u64)], name: &str) -> Option<u64> {
         entries.iter().find(|(key, _)| self.str_is(*key, name)).map(|(_, value)| *value)
     }
 

@@ -106,6 +106,8 @@ fn examine(memory: &Memory, module: &Module) -> Discovery {
         state,
         layout: Box::new(layout),
         codes: Default::default(),
+        names: Default::default(),
+        callables: Default::default(),
     })
 }
 

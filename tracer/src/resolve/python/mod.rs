@@ -5,15 +5,24 @@
 mod code;
 mod dicts;
 mod discover;
+mod held;
+mod hooks;
 mod layout;
+mod library;
+mod locks;
+mod naming;
 mod objects;
+mod parking;
 mod stacks;
 mod tables;
 #[cfg(test)]
 mod tests;
 mod threads;
+mod variables;
 mod versions;
+mod waits;
 
+use std::cell::Cell;
 use std::ops::Range;
 
 use tracer_common::python::Runtime;
@@ -21,8 +30,10 @@ use tracer_common::python::Runtime;
 use self::code::CodeCache;
 pub use self::discover::Discovery;
 use self::layout::Layout;
+use self::naming::NameCache;
 use self::objects::Objects;
 pub use self::stacks::NativeFrame;
+pub use self::waits::PythonWait;
 use crate::target::Memory;
 
 /// The main interpreter of one process. After a fork, discover the child's anew.
@@ -37,6 +48,9 @@ pub struct Interpreter {
     state: u64,
     layout: Box<Layout>,
     codes: CodeCache,
+    names: NameCache,
+    /// The address of its cache of callables, once that was needed.
+    callables: Cell<Option<u64>>,
 }
 
 impl Interpreter {
@@ -53,6 +67,10 @@ impl Interpreter {
     /// The addresses of the interpreter's own binary.
     pub fn module_range(&self) -> Range<u64> {
         self.module.clone()
+    }
+
+    fn is_free_threaded(&self) -> bool {
+        self.version.ends_with('t')
     }
 
     fn objects<'a>(&'a self, memory: &'a Memory) -> Objects<'a> {

@@ -10,6 +10,7 @@ use crate::target::Memory;
 pub mod flag {
     pub const INLINE_VALUES: u64 = 1 << 2;
     pub const MANAGED_DICT: u64 = 1 << 4;
+    pub const HEAP_TYPE: u64 = 1 << 9;
     pub const INT: u64 = 1 << 24;
     pub const LIST: u64 = 1 << 25;
     pub const TUPLE: u64 = 1 << 26;
@@ -23,9 +24,6 @@ pub mod flag {
 const MAX_CHARACTERS: u64 = 1024;
 const MAX_BYTES: u64 = 1 << 20;
 const MAX_BASES: usize = 8;
-
-/// From 3.14 the low bits of a frame's slot are tags.
-pub const SLOT_TAGS: u64 = 3;
 
 impl Peek for Memory {
     fn u64(&self, address: u64) -> u64 {

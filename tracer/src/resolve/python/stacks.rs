@@ -52,6 +52,13 @@ impl Interpreter {
         frames
     }
 
+    /// Whether these frames are those of a certain blocked thread.
+    pub(super) fn runs(&self, memory: &Memory, pthread: u64, python: &[RawFrame]) -> bool {
+        let innermost =
+            |frames: &[RawFrame]| frames.iter().find(|frame| frame.code != 0).map(|frame| frame.address);
+        innermost(&self.walk(memory, pthread)) == innermost(python)
+    }
+
     /// One stack from both, with the frames that a call of the evaluation loop runs just inside that call.
     ///
     /// All three are innermost first. Python frames that lie beyond a cut native stack come last.
@@ -75,8 +82,8 @@ impl Interpreter {
         stack
     }
 
-    /// Gives nothing for a frame that runs none of the program's code.
-    fn describe(&mut self, memory: &Memory, frame: &RawFrame) -> Option<Frame> {
+    /// The function, file and line of a frame. Gives nothing for one that runs none of the program's code.
+    pub fn describe(&mut self, memory: &Memory, frame: &RawFrame) -> Option<Frame> {
         if frame.code == 0 {
             return None;
         }

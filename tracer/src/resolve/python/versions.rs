@@ -70,6 +70,7 @@ const V3_9: Layout = Layout {
     type_size: 32,
     type_flags: 168,
     type_base: 256,
+    type_dict: 264,
     type_dict_offset: 288,
     type_shared_keys: 864,
     tuple_items: 24,

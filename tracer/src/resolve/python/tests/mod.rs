@@ -1,7 +1,10 @@
 //! These tests read real interpreters, which they start.
 
+mod hooks;
 mod layouts;
+mod nonsense;
 mod stacks;
+mod waits;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
