@@ -287,6 +287,8 @@ def on_join():
 
 class Slow(importlib.abc.MetaPathFinder, importlib.abc.Loader):
     def find_spec(self, name, path, target=None):
+        if name == "slow_to_find":
+            forever()
         return importlib.util.spec_from_loader(name, self) if name == "slow" else None
 
     def exec_module(self, module):
@@ -373,6 +375,17 @@ def with_variables():
 
     child = Child()
     forever(id(child))
+
+
+# From here on nothing can be imported.
+@case(holds=["on_import_lock"])
+def finder():
+    __import__("slow_to_find")
+
+
+@case("python_lock", "import lock", owner="finder" if sys.version_info >= (3, 12) else None)
+def on_import_lock():
+    __import__("another")
 
 
 cases.append({"case": "MainThread", "pthread": _thread.get_ident()})

@@ -47,6 +47,8 @@ pub enum Event {
     /// Each deadlock when it is confirmed, and the state of the job when recording ends.
     Diagnosis(Diagnosis),
     Notice(Notice),
+    /// Repeated at intervals while a process has any, and once more when it has none.
+    Hooks(Hooks),
     /// Records that were dropped since the last such event.
     Lost {
         time: Timestamp,

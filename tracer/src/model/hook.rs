@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::{Pid, ThreadId, Timestamp};
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum HookKind {
     /// `sys.setprofile`.
@@ -10,4 +12,21 @@ pub enum HookKind {
     Trace,
     /// A tool of `sys.monitoring`.
     Monitoring,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Hook {
+    /// The tool, such as `cProfile`, or else the function or the type that gets the calls.
+    pub name: String,
+    pub kind: HookKind,
+    /// The thread that it watches. A monitoring tool watches all.
+    pub thread: Option<ThreadId>,
+}
+
+/// All the hooks that a process has installed at one moment. A process starts with none.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Hooks {
+    pub time: Timestamp,
+    pub pid: Pid,
+    pub installed: Vec<Hook>,
 }

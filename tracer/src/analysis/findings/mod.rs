@@ -5,6 +5,7 @@ mod gil_contention;
 mod gpu_idle;
 mod lock_contention;
 mod profiler;
+mod python_hooks;
 
 use super::tally::{LockUse, Site, Tables, sum};
 use super::words;
@@ -26,6 +27,7 @@ pub fn detectors() -> Vec<Box<dyn Detector>> {
         Box::new(gpu_idle::GpuIdle),
         Box::new(lock_contention::LockContention),
         Box::new(profiler::Profiler::default()),
+        Box::new(python_hooks::PythonHooks::default()),
     ]
 }
 

@@ -5,6 +5,7 @@
 use tracer_common::python::{Cursor, RawFrame};
 
 use super::Interpreter;
+use super::imports::GLOBAL_LOCK_CONTEXT;
 use super::locks::{Core, LockObject, Primitive};
 use super::naming::reaches;
 use super::objects::Objects;
@@ -19,49 +20,58 @@ const RELEASES: &[&str] = &["release", "release_lock", "_release_save"];
 const MAX_BLOCKS: u32 = 20;
 const BLOCK_SIZE: u32 = 12;
 
-/// How deep `@contextmanager` generators are followed into each other, and how many in one frame.
+/// How many `@contextmanager` generators are followed from one frame. They are in no thread's chain.
 const MAX_GENERATORS: usize = 8;
 
 impl Interpreter {
     /// The locks that a blocked thread has taken with `with`. A bare `acquire()` leaves no trace.
     pub fn held_locks(&mut self, memory: &Memory, python: &[RawFrame]) -> Vec<Address> {
         let mut held = Vec::new();
-        let mut frames: Vec<_> = python.iter().filter(|frame| frame.code != 0).copied().collect();
-        let on_stack = frames.len();
-        for index in 0..on_stack {
-            // Generators that this frame has entered are suspended, so they are in no thread's chain.
-            frames.truncate(on_stack);
-            let mut pending = vec![frames[index]];
-            while let Some(frame) = pending.pop() {
-                for manager in self.entered(memory, &frame) {
-                    let objects = self.objects(memory);
-                    if let Some(generator) = self.suspended_frame(objects, manager) {
-                        if frames.len() < on_stack + MAX_GENERATORS {
-                            frames.push(generator);
-                            pending.push(generator);
-                        }
-                        continue;
+        // The frames that have run since those further out entered their blocks.
+        let mut inside = Vec::new();
+        for frame in python.iter().filter(|frame| frame.code != 0) {
+            inside.push(*frame);
+            let mut managers = self.entered(memory, frame);
+            let mut generators = 0;
+            while let Some(manager) = managers.pop() {
+                match self.suspended_frame(self.objects(memory), manager) {
+                    Some(generator) if generators < MAX_GENERATORS => {
+                        generators += 1;
+                        inside.push(generator);
+                        managers.extend(self.entered(memory, &generator));
                     }
-                    let core = Core::of(objects, manager);
-                    let Some(lock) = LockObject::read(objects, core.object) else { continue };
-                    let is_held = match lock.primitive {
-                        Primitive::Lock => {
-                            let mut inside = frames[..=index].iter().chain(&frames[on_stack..]);
-                            lock.is_locked(objects) && !inside.any(|frame| may_release(objects, frame, &lock))
-                        }
-                        Primitive::SemLock if !core.is_exclusive => false,
-                        Primitive::RLock | Primitive::SemLock => {
-                            lock.owner.is_some_and(|owner| self.runs(memory, owner, python))
-                        }
-                        Primitive::SimpleQueue | Primitive::File => false,
-                    };
-                    if is_held && !held.contains(&lock.address()) {
-                        held.push(lock.address());
-                    }
+                    _ => held.extend(self.held_through(memory, manager, python, &inside)),
                 }
             }
         }
+        held.sort_unstable();
+        held.dedup();
         held
+    }
+
+    /// The lock that a context manager stands for, if the thread with these frames still has it.
+    fn held_through(
+        &self,
+        memory: &Memory,
+        manager: u64,
+        python: &[RawFrame],
+        inside: &[RawFrame],
+    ) -> Option<Address> {
+        let objects = self.objects(memory);
+        if objects.type_name(manager)? == GLOBAL_LOCK_CONTEXT {
+            return Some(self.import_lock_address());
+        }
+        let core = Core::of(objects, manager);
+        let lock = LockObject::read(objects, core.object)?;
+        let is_held = match lock.primitive {
+            Primitive::Lock => {
+                lock.is_locked(objects) && !inside.iter().any(|frame| may_release(objects, frame, &lock))
+            }
+            Primitive::SemLock if !core.is_exclusive => false,
+            Primitive::RLock | Primitive::SemLock => self.runs(memory, lock.owner?, python),
+            Primitive::SimpleQueue | Primitive::File => false,
+        };
+        is_held.then(|| lock.address())
     }
 
     /// The context managers whose `__enter__` has returned to this frame and whose `__exit__` is still due.

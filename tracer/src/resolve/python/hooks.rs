@@ -4,7 +4,7 @@ use tracer_common::python::ABSENT;
 
 use super::Interpreter;
 use super::objects::Objects;
-use crate::model::{Address, HookKind};
+use crate::model::{Address, Hook, HookKind, ThreadId};
 use crate::target::Memory;
 
 /// An interpreter's cache of callables lies within this many bytes of its start.
@@ -16,17 +16,9 @@ const MONITORING_TOOLS: usize = 6;
 /// The usual names of tools, by the C type that they install.
 const TOOLS: &[(&str, &str)] = &[("_lsprof.Profiler", "cProfile"), ("coverage.CTracer", "coverage")];
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Hook {
-    /// The `pthread_t` of the thread that it watches. A monitoring tool watches all.
-    pub thread: Option<u64>,
-    pub kind: HookKind,
-    /// The tool, or else the function or the type that gets the calls.
-    pub name: String,
-}
-
 impl Interpreter {
-    pub fn hooks(&self, memory: &Memory) -> Vec<Hook> {
+    /// `thread_of` gives the thread that has a `pthread_t`.
+    pub fn hooks(&self, memory: &Memory, thread_of: impl Fn(u64) -> Option<ThreadId>) -> Vec<Hook> {
         let objects = self.objects(memory);
         let mut hooks = self.monitoring_tools(objects).unwrap_or_default();
         for state in self.thread_states(memory) {
@@ -37,7 +29,7 @@ impl Interpreter {
             {
                 if function != 0 {
                     let name = describe(objects, argument).unwrap_or_else(|| "native code".to_owned());
-                    hooks.push(Hook { thread: Some(self.runtime.pthread(memory, state)), kind, name });
+                    hooks.push(Hook { thread: thread_of(self.runtime.pthread(memory, state)), kind, name });
                 }
             }
         }

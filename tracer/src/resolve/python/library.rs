@@ -10,6 +10,8 @@ pub enum Role {
     Join,
     /// Waits for the thread that is importing a module.
     ModuleLock,
+    /// Takes the lock over all imports.
+    ImportLock,
     /// Readers take turns at the pipe, so one that waits for the lock is as idle as the one that has it.
     SharedQueueGet,
     /// Only passes its caller's wish on to another of these functions, or to a lock.
@@ -30,6 +32,7 @@ const FUNCTIONS: &[(&str, &[&str], Role)] = &[
     ("/multiprocessing/queues.py", &["get"], Role::SharedQueueGet),
     ("/multiprocessing/queues.py", &["put", "join"], Role::Relay),
     ("<frozen importlib._bootstrap>", &["acquire"], Role::ModuleLock),
+    ("<frozen importlib._bootstrap>", &["_get_module_lock", "cb", "__enter__"], Role::ImportLock),
 ];
 
 pub fn role(code: &Code) -> Option<Role> {

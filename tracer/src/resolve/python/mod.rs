@@ -7,6 +7,7 @@ mod dicts;
 mod discover;
 mod held;
 mod hooks;
+mod imports;
 mod layout;
 mod library;
 mod locks;

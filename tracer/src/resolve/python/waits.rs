@@ -3,6 +3,7 @@
 use tracer_common::python::{ABSENT, RawFrame};
 
 use super::Interpreter;
+use super::imports::module_lock;
 use super::library::{Role, role};
 use super::locks::{LockObject, Primitive};
 use super::objects::Objects;
@@ -84,14 +85,13 @@ impl Interpreter {
             (Some(Role::ConditionWait), _) if is_private => Some(self.idle(memory, &site, futex)),
             (Some(Role::Join), _) if is_private => self.join(objects, lock, parked, futex),
             (Some(Role::ModuleLock), Some(lock)) if is_private => {
-                Some(import(objects, &site.frames[0], lock))
+                Some(module_lock(objects, &site.frames[0], lock))
             }
             (_, Some(lock)) => Some(self.lock(memory, &site, lock)),
-            // One of the interpreter's own, or the lock that every object has in a free-threaded build.
-            _ => parked.filter(|parked| parked.is_mutex).map(|parked| PythonWait {
-                name: Some("PyMutex".to_owned()),
-                ..PythonWait::new(WaitKind::Mutex, Address(parked.address))
-            }),
+            (role, None) => {
+                let is_implied = role == Some(&Role::ImportLock) && is_private && parked.is_none();
+                self.import_lock(objects, futex, parked, is_implied).or_else(|| bare_mutex(parked?))
+            }
         }
     }
 
@@ -196,13 +196,10 @@ fn is_pthread_mutex(memory: &Memory, futex: Address) -> bool {
     memory.read::<u32>(futex) == Some(2)
 }
 
-fn import(objects: Objects, frame: &RawFrame, lock: LockObject) -> PythonWait {
-    let is_current = objects.evaluate(frame, "self.wakeup") == Some(lock.object);
-    let member = |path| objects.evaluate(frame, path).filter(|_| is_current);
-    let module = member("self.name").and_then(|name| objects.str(name));
-    PythonWait {
-        name: Some(format!("import of {}", module.as_deref().unwrap_or("a module"))),
-        owner: member("self.owner").and_then(|owner| objects.int(owner)).map(i64::cast_unsigned),
-        ..PythonWait::new(WaitKind::PythonLock, lock.address())
-    }
+/// One of the interpreter's own, or the lock that every object has in a free-threaded build.
+fn bare_mutex(parked: Parked) -> Option<PythonWait> {
+    parked.is_mutex.then(|| PythonWait {
+        name: Some("PyMutex".to_owned()),
+        ..PythonWait::new(WaitKind::Mutex, Address(parked.address))
+    })
 }

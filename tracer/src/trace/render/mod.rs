@@ -51,6 +51,7 @@ impl Renderer {
         match event {
             Event::Start(recording) => self.start(recording),
             Event::Frame(..) | Event::Stack(..) | Event::Snapshot(_) | Event::ThreadStart { .. } => {}
+            Event::Hooks(_) => {}
             Event::Lock(id, _) => self.labels.forget_lock(*id),
             Event::Process(process) => self.tasks.name_process(process, &mut self.canvas),
             Event::Thread(thread) => {

@@ -1,5 +1,6 @@
 use super::*;
 use crate::model::HookKind::{Monitoring, Profile, Trace};
+use crate::model::ThreadId;
 
 const SCRIPT: &str = "
 import cProfile, sys, threading
@@ -17,11 +18,12 @@ sys.setprofile(on_call); sys.settrace(Debugger().dispatch); stage('BOTH')
 fn hooks_are_seen_while_they_are_installed() {
     on_every_python(|python| {
         let mut process = Process::spawn(Command::new(python).args(["-c", SCRIPT]));
-        let main = printed(&process, "NONE").parse().ok();
+        let pthread: u64 = printed(&process, "NONE").parse().unwrap();
+        let main = Some(ThreadId::new(process.pid(), process.pid()));
         let (memory, interpreter) = interpreter(process.pid());
         let mut hooks_at = |stage| {
             process.wait_for_line(stage);
-            let hooks = interpreter.hooks(&memory);
+            let hooks = interpreter.hooks(&memory, |thread| main.filter(|_| thread == pthread));
             process.write_stdin("\n");
             hooks.into_iter().map(|hook| (hook.thread, hook.kind, hook.name)).collect::<Vec<_>>()
         };

@@ -60,7 +60,7 @@ fn cycles_and_huge_lengths_are_survived() {
             interpreter.state = start;
             longest = longest.max(read_everything(&mut interpreter, &memory, 7, &arena[2048..2304]));
             interpreter.thread_names(&memory);
-            interpreter.hooks(&memory);
+            interpreter.hooks(&memory, |_| None);
 
             let objects = interpreter.objects(&memory);
             for object in (start..).step_by(8).take(24) {
