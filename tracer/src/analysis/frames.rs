@@ -1,6 +1,6 @@
 //! Which frames of a stack a reader cares about.
 
-use crate::model::{Frame, Origin};
+use crate::model::{Frame, Origin, WaitKind};
 
 /// Ordered from least to most interesting.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -158,6 +158,11 @@ pub fn waits_for_work<'a>(innermost_first: impl IntoIterator<Item = &'a Frame>) 
         let (file, method) = (frame.file.as_deref().unwrap_or_default(), function.rsplit(['.', ':']).next());
         WORK_QUEUES.iter().any(|(path, name)| file.ends_with(path) && method == Some(name))
     })
+}
+
+/// Whether a wait holds up work. Idle workers of a pool queue on a lock behind the one that listens for tasks.
+pub fn is_time_lost<'a>(kind: WaitKind, innermost_first: impl IntoIterator<Item = &'a Frame>) -> bool {
+    kind.is_lock() && !(kind == WaitKind::PythonLock && waits_for_work(innermost_first))
 }
 
 /// Whether the stack passes through a framework's data loader.

@@ -5,6 +5,7 @@
 //! The `tally` modules add the stream up into tables, and each file in `findings` judges one thing.
 
 pub mod deadlock;
+pub mod diff;
 mod findings;
 pub mod frames;
 #[cfg(test)]

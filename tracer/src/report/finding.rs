@@ -48,7 +48,7 @@ pub fn headline(finding: &Finding) -> String {
     out
 }
 
-fn title(kind: FindingKind) -> &'static str {
+pub fn title(kind: FindingKind) -> &'static str {
     match kind {
         FindingKind::Deadlock => "DEADLOCK",
         FindingKind::Stall => "STALL",

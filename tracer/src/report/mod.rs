@@ -1,5 +1,7 @@
 //! Prints what the analyses found.
 
+pub mod diff;
+pub mod export;
 mod finding;
 mod json;
 mod stack;

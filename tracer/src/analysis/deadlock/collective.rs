@@ -49,7 +49,11 @@ pub fn in_symbol(name: &str) -> Option<&'static str> {
 
 /// Whether gloo or NCCL started this thread, which marks its process as a rank.
 pub fn is_backend(thread: &ThreadSnapshot) -> bool {
-    BACKEND_THREADS.iter().any(|prefix| thread.name.starts_with(prefix))
+    is_backend_name(&thread.name)
+}
+
+pub fn is_backend_name(thread: &str) -> bool {
+    BACKEND_THREADS.iter().any(|prefix| thread.starts_with(prefix))
 }
 
 fn in_frame(frame: &Frame) -> Option<&'static str> {

@@ -6,6 +6,7 @@ mod gpu_idle;
 mod lock_contention;
 mod profiler;
 mod python_hooks;
+mod straggler;
 
 use super::tally::{LockUse, Site, Tables, sum};
 use super::words;
@@ -27,6 +28,7 @@ pub fn detectors() -> Vec<Box<dyn Detector>> {
         Box::new(gpu_idle::GpuIdle),
         Box::new(lock_contention::LockContention),
         Box::new(profiler::Profiler::default()),
+        Box::new(straggler::Straggler::default()),
         Box::new(python_hooks::PythonHooks::default()),
     ]
 }

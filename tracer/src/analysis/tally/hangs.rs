@@ -2,7 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use crate::model::{Diagnosis, Event, Finding, FindingKind, ThreadId, Verdict};
+use crate::analysis::deadlock;
+use crate::model::{Diagnosis, Event, Finding, FindingKind, Snapshot, ThreadId, Verdict, WaitKind};
 
 /// A deadlock is for ever, so each one counts. A stall may clear, so only an input's last diagnosis does.
 #[derive(Default)]
@@ -10,6 +11,9 @@ pub struct Hangs {
     deadlocks: Vec<Finding>,
     settled: Diagnosis,
     latest: Diagnosis,
+    /// The last snapshot of each input that is settled, and of the one that is being read.
+    snapshots: Vec<Snapshot>,
+    snapshot: Option<Snapshot>,
 }
 
 impl Hangs {
@@ -24,6 +28,7 @@ impl Hangs {
                 deadlocks.into_iter().for_each(|deadlock| self.add_deadlock(deadlock));
                 self.latest = Diagnosis { findings, ..*diagnosis };
             }
+            Event::Snapshot(snapshot) => self.snapshot = Some(snapshot.clone()),
             Event::Start(_) | Event::End { .. } => self.settle(),
             _ => {}
         }
@@ -48,10 +53,34 @@ impl Hangs {
         self.settled.time = self.settled.time.max(latest.time);
         self.settled.verdict = self.settled.verdict.max(latest.verdict);
         self.settled.findings.append(&mut latest.findings);
+        self.snapshots.extend(self.snapshot.take());
+    }
+
+    /// A rank's own recording shows only that it waits in a collective. Together they show for whom.
+    fn join_ranks(&mut self) {
+        let in_collective = |finding: &Finding| {
+            let mut waits = finding.threads.iter().filter_map(|participant| participant.waits_for.as_ref());
+            finding.kind == FindingKind::Stall && waits.any(|wait| wait.kind == WaitKind::Collective)
+        };
+        if self.snapshots.len() < 2 || !self.settled.findings.iter().any(in_collective) {
+            return;
+        }
+        let mut all = Snapshot::default();
+        for mut snapshot in self.snapshots.drain(..) {
+            all.processes.append(&mut snapshot.processes);
+            all.threads.append(&mut snapshot.threads);
+        }
+        let joined: Vec<Finding> =
+            deadlock::diagnose(&all).findings.into_iter().filter(in_collective).collect();
+        if !joined.is_empty() {
+            self.settled.findings.retain(|finding| !in_collective(finding));
+            self.settled.findings.splice(..0, joined);
+        }
     }
 
     pub fn finish(mut self) -> Diagnosis {
         self.settle();
+        self.join_ranks();
         if !self.deadlocks.is_empty() {
             self.settled.verdict = Verdict::Deadlock;
         }

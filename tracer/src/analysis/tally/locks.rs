@@ -80,7 +80,7 @@ impl Sums {
 #[derive(Default)]
 pub struct Locks {
     locks: FxHashMap<Key, (Sums, HandOffs)>,
-    idling: FxHashMap<StackId, bool>,
+    judged: FxHashMap<(WaitKind, Option<StackId>), bool>,
 }
 
 impl Locks {
@@ -113,14 +113,9 @@ impl Locks {
         }
     }
 
-    /// Idle workers of a pool queue up on a lock behind the one that listens for the next task.
     fn is_time_lost(&mut self, kind: WaitKind, stack: Option<StackId>, catalog: &Catalog) -> bool {
-        match (kind, stack) {
-            (WaitKind::PythonLock, Some(stack)) => {
-                !*self.idling.entry(stack).or_insert_with(|| frames::waits_for_work(catalog.frames(stack)))
-            }
-            _ => kind.is_lock(),
-        }
+        let judge = || frames::is_time_lost(kind, stack.into_iter().flat_map(|stack| catalog.frames(stack)));
+        kind.is_lock() && *self.judged.entry((kind, stack)).or_insert_with(judge)
     }
 
     fn entry(&mut self, pid: Pid, kind: WaitKind, id: Option<LockId>) -> &mut (Sums, HandOffs) {

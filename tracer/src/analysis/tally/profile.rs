@@ -3,13 +3,14 @@
 use rustc_hash::FxHashMap;
 
 use super::Amount;
-use crate::model::{Event, StackId, ThreadId, WaitKind};
+use crate::model::{Event, LockId, StackId, ThreadId, WaitKind};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Place {
     pub thread: ThreadId,
     /// What the thread waited for, or `None` if it ran.
     pub wait: Option<WaitKind>,
+    pub lock: Option<LockId>,
     pub stack: Option<StackId>,
 }
 
@@ -18,20 +19,24 @@ pub struct Profile(FxHashMap<Place, Amount>);
 
 impl Profile {
     pub(super) fn observe(&mut self, event: &Event, sample_period_ns: u64) {
-        let (thread, wait, stack, amount) = match event {
+        let (thread, wait, lock, stack, amount) = match event {
             Event::Wait(wait) => {
-                (wait.thread, Some(wait.kind), wait.stack, Amount::one(wait.end.since(wait.start)))
+                (wait.thread, Some(wait.kind), wait.lock, wait.stack, Amount::one(wait.end.since(wait.start)))
             }
             Event::ShortWaits(waits) => (
                 waits.thread,
                 Some(waits.kind),
+                waits.lock,
                 waits.stack,
                 Amount { count: waits.count, ns: waits.wait_ns },
             ),
-            Event::Sample(sample) => (sample.thread, None, Some(sample.stack), Amount::one(sample_period_ns)),
+            Event::Sample(sample) => {
+                (sample.thread, None, None, Some(sample.stack), Amount::one(sample_period_ns))
+            }
             _ => return,
         };
-        *self.0.entry(Place { thread, wait, stack }).or_default() += amount;
+        let lock = lock.filter(|_| wait.is_some_and(WaitKind::is_lock));
+        *self.0.entry(Place { thread, wait, lock, stack }).or_default() += amount;
     }
 
     /// In order of thread.
