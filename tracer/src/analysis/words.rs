@@ -60,7 +60,8 @@ pub fn process(catalog: &Catalog, pid: Pid) -> String {
     catalog.process(pid).map_or_else(|| format!("process (pid {pid})"), describe_process)
 }
 
-pub fn describe_process(Process { name, pid, rank, .. }: &Process) -> String {
+pub fn describe_process(Process { name, pid, rank, host, .. }: &Process) -> String {
+    let pid = host.as_ref().map_or_else(|| pid.to_string(), |host| format!("{pid} on {host}"));
     match rank {
         Some(rank) => format!("{name} (pid {pid}, rank {rank})"),
         None => format!("{name} (pid {pid})"),

@@ -10,7 +10,7 @@ use super::*;
 /// only events of one kind and one thread come in time order: a wait is reported when it ends.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Event {
-    /// Always first.
+    /// Always first. A merged trace holds its inputs one after another, each from its own start to its end.
     Start(Recording),
     Frame(FrameId, Frame),
     Stack(StackId, Stack),
@@ -42,6 +42,7 @@ pub enum Event {
     GilHold(GilHold),
     Call(Call),
     Gpu(GpuWork),
+    Operator(Operator),
     /// The snapshot on which the diagnosis that follows it rests.
     Snapshot(Snapshot),
     /// Each deadlock when it is confirmed, and the state of the job when recording ends.
@@ -87,6 +88,9 @@ pub struct Process {
     /// The path of each CUPTI library that it has loaded.
     #[serde(default)]
     pub cupti_copies: Vec<String>,
+    /// Only in a trace that was merged from several machines.
+    #[serde(default)]
+    pub host: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -19,13 +19,61 @@ macro_rules! number {
     };
 }
 
-number!(
+/// Linux gives out no id as high as `1 << TASK_BITS`. In a merged trace, the bits above hold a machine's number.
+const TASK_BITS: u32 = 22;
+
+/// The highest id that a process or thread can have on its machine.
+pub const MAX_TASK_ID: u32 = (1 << TASK_BITS) - 1;
+
+pub const MAX_MACHINE: u32 = u32::MAX >> TASK_BITS;
+
+macro_rules! task_id {
+    ($(#[$doc:meta])* $name:ident) => {
+        $(#[$doc])*
+        ///
+        /// Text and JSON show the [local](Self::local) number, which is the one that the user knows.
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize)]
+        #[serde(transparent)]
+        pub struct $name(pub u32);
+
+        impl $name {
+            /// The number on its own machine.
+            pub fn local(self) -> u32 {
+                self.0 & MAX_TASK_ID
+            }
+
+            /// Zero, except in a trace that was merged from several machines.
+            pub fn machine(self) -> u32 {
+                self.0 >> TASK_BITS
+            }
+
+            pub fn on_machine(self, machine: u32) -> Self {
+                Self(machine << TASK_BITS | self.local())
+            }
+        }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                write!(f, "{}", self.local())
+            }
+        }
+
+        impl Serialize for $name {
+            fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+                let number = if serializer.is_human_readable() { self.local() } else { self.0 };
+                serializer.serialize_u32(number)
+            }
+        }
+    };
+}
+
+task_id!(
     /// A process id, as the tracer's PID namespace sees it.
-    Pid(u32), "{}"
+    Pid
 );
-number!(
+task_id!(
     /// A thread id, as the tracer's PID namespace sees it.
-    Tid(u32), "{}"
+    Tid
 );
 number!(
     /// An address in a traced process.

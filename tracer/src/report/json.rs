@@ -197,6 +197,7 @@ object!(Process<'a> from it: model::Process {
     name: &'a str = &it.name,
     python: Option<&'a str> = it.python.as_deref(),
     rank: Option<u32> = it.rank,
+    host: Option<&'a str> = it.host.as_deref(),
 });
 
 object!(Thread<'a> from it: ThreadUse {

@@ -4,6 +4,7 @@
 //! themselves are stored beside them, where Perfetto does not look, and [`Reader`] returns those.
 
 mod container;
+mod merge;
 mod proto;
 mod reader;
 mod render;
@@ -11,5 +12,6 @@ mod render;
 mod tests;
 mod writer;
 
+pub use merge::Merge;
 pub use reader::Reader;
 pub use writer::Writer;

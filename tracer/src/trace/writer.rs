@@ -15,6 +15,7 @@ pub struct Writer<W> {
     /// Finished packets that `out` has not been given yet.
     ready: Vec<u8>,
     events: Vec<u8>,
+    packets: Vec<u8>,
     renderer: Renderer,
 }
 
@@ -23,7 +24,7 @@ impl<W: Write> Writer<W> {
     pub fn new(out: W) -> Self {
         let mut ready = Vec::new();
         container::append(&Envelope::header(container::FORMAT), &mut ready);
-        Self { out, ready, events: Vec::new(), renderer: Renderer::new() }
+        Self { out, ready, events: Vec::new(), packets: Vec::new(), renderer: Renderer::default() }
     }
 
     /// Adds an event, which `catalog` has learned already.
@@ -35,7 +36,7 @@ impl<W: Write> Writer<W> {
             let limit = container::MAX_PACKET >> 20;
             return Err(io::Error::other(format!("one event is larger than the limit of {limit} MiB")));
         }
-        self.renderer.render(event, catalog);
+        self.renderer.render(event, catalog, &mut self.packets);
         self.drain(BATCH)
     }
 
@@ -56,10 +57,9 @@ impl<W: Write> Writer<W> {
             container::append(&Envelope::events(&self.events)?, &mut self.ready);
             self.events.clear();
         }
-        let packets = self.renderer.packets();
-        if packets.len() >= at_least {
-            container::append(&Envelope::packets(packets)?, &mut self.ready);
-            packets.clear();
+        if self.packets.len() >= at_least {
+            container::append(&Envelope::packets(&self.packets)?, &mut self.ready);
+            self.packets.clear();
         }
         // After a failure, a later call goes on from the very byte: a gap would spoil the whole file.
         while !self.ready.is_empty() {

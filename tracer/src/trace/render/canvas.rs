@@ -12,6 +12,10 @@ const MAX_TEXT: usize = 16 << 10;
 /// A table of interned strings starts afresh at this many bytes, which costs only repeats in the file.
 const MAX_TABLE: usize = 4 << 20;
 
+/// Descriptors go on a sequence this much higher than their canvas's. Perfetto would take the last thread
+/// that a sequence described for the author of its slices, and say so in their details.
+const DESCRIPTOR_SEQUENCES: u32 = 1 << 16;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Track(pub u64);
 
@@ -84,8 +88,10 @@ pub fn clip(text: &str) -> &str {
 /// One sequence of Perfetto packets.
 #[derive(Default)]
 pub struct Canvas {
-    /// The encoded packets that the writer has not taken yet.
-    pub packets: Vec<u8>,
+    /// The encoded packets that have not been taken yet.
+    packets: Vec<u8>,
+    sequence: u32,
+    machine: Option<u32>,
     started: bool,
     last_track: u64,
     /// Definitions that go out with the next packet.
@@ -99,20 +105,37 @@ pub struct Canvas {
 }
 
 impl Canvas {
+    /// Each canvas of a trace needs a `sequence` of its own, from one up.
+    pub fn new(sequence: u32, machine: u32) -> Self {
+        let (machine, last_track) = ((machine != 0).then_some(machine), u64::from(sequence - 1) << 40);
+        Self { sequence, machine, last_track, ..Self::default() }
+    }
+
+    /// Moves what has been drawn to the end of `packets`.
+    pub fn drain_into(&mut self, packets: &mut Vec<u8>) {
+        packets.append(&mut self.packets);
+    }
+
     pub fn packet(&mut self, time: Timestamp, data: Data) {
         self.emit(time, data);
     }
 
-    fn emit(&mut self, time: Timestamp, data: Data) -> Option<Data> {
-        let packet = proto::TracePacket {
-            trusted_packet_sequence_id: 1,
+    fn bare_packet(&self, time: Timestamp, data: Data) -> proto::TracePacket {
+        proto::TracePacket {
+            trusted_packet_sequence_id: self.sequence,
             // Perfetto's times are signed.
             timestamp: time.0.min(i64::MAX as u64),
             data: Some(data),
-            interned_data: self.interned.take(),
-            sequence_flags: (!self.started).then_some(proto::SEQ_INCREMENTAL_STATE_CLEARED),
-            machine_id: None,
-        };
+            interned_data: None,
+            sequence_flags: None,
+            machine_id: self.machine,
+        }
+    }
+
+    fn emit(&mut self, time: Timestamp, data: Data) -> Option<Data> {
+        let mut packet = self.bare_packet(time, data);
+        packet.interned_data = self.interned.take();
+        packet.sequence_flags = (!self.started).then_some(proto::SEQ_INCREMENTAL_STATE_CLEARED);
         self.started = true;
         container::append(&packet, &mut self.packets);
         packet.data
@@ -154,7 +177,11 @@ impl Canvas {
 
     pub fn describe(&mut self, time: Timestamp, track: Track, descriptor: proto::TrackDescriptor) {
         let descriptor = proto::TrackDescriptor { uuid: track.0, ..descriptor };
-        self.packet(time, Data::TrackDescriptor(Box::new(descriptor)));
+        let packet = proto::TracePacket {
+            trusted_packet_sequence_id: self.sequence + DESCRIPTOR_SEQUENCES,
+            ..self.bare_packet(time, Data::TrackDescriptor(Box::new(descriptor)))
+        };
+        container::append(&packet, &mut self.packets);
     }
 
     /// Declares a track whose children are sorted by their rank.

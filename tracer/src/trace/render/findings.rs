@@ -2,40 +2,18 @@
 
 use rustc_hash::FxHashMap;
 
-use super::Renderer;
+use super::Machine;
 use super::canvas::Span;
 use super::labels::{evidence_text, stack_text};
 use super::row::Nesting;
-use crate::model::{Catalog, Diagnosis, Finding, FindingKind, Holder, Participant, Timestamp};
+use crate::model::{Catalog, Finding, FindingKind, Holder, Participant};
 
 /// The flows to a waiter's holders. A condition variable may have every other thread as one.
 const MAX_HOLDERS: usize = 16;
 
-impl Renderer {
-    pub(super) fn diagnosis(&mut self, diagnosis: &Diagnosis, catalog: &Catalog) {
-        for finding in &diagnosis.findings {
-            // It has lasted since its last thread began to wait. If it was drawn before, it goes on from there.
-            let waited = finding.threads.iter().filter_map(|part| part.waits_for.as_ref()?.waited_ns).min();
-            let formed = Timestamp(diagnosis.time.0.saturating_sub(waited.unwrap_or_default()));
-            let key = (finding.kind, finding.threads.iter().map(|part| part.thread).min());
-            let drawn_until = self.findings_drawn.insert(key, diagnosis.time).unwrap_or(self.start);
-            let start = formed.max(drawn_until);
-            self.finding(finding, Span::new(start.min(diagnosis.time), diagnosis.time), catalog);
-        }
-    }
-
-    fn finding(&mut self, finding: &Finding, span: Span, catalog: &Catalog) {
-        let kind = match finding.kind {
-            FindingKind::Deadlock => "DEADLOCK",
-            FindingKind::Stall => "STALL",
-            _ => "FINDING",
-        };
-        let category = self.canvas.category("finding");
-        let track = self.overview(super::FINDINGS, span);
-        let name = self.canvas.name(&format!("{kind} {}", finding.summary));
-        self.canvas.annotate_text("advice", &finding.advice);
-        self.canvas.slice(track, span, category, name);
-
+impl Machine {
+    pub(super) fn finding(&mut self, finding: &Finding, span: Span, catalog: &Catalog) {
+        let (kind, category) = (heading(finding), self.canvas.category("finding"));
         // A flow must start before it ends, and these go in a circle. So they leave from the slices'
         // begins and arrive at their ends, and every begin is written before the first end.
         let mut arrivals: FxHashMap<_, _> =
@@ -70,6 +48,14 @@ impl Renderer {
             arrivals.remove(&part.thread).into_iter().flatten().for_each(|flow| self.canvas.flow_in(flow));
             self.canvas.end(track, span.end);
         }
+    }
+}
+
+pub fn heading(finding: &Finding) -> &'static str {
+    match finding.kind {
+        FindingKind::Deadlock => "DEADLOCK",
+        FindingKind::Stall => "STALL",
+        _ => "FINDING",
     }
 }
 

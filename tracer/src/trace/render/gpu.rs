@@ -1,11 +1,11 @@
-//! Calls on the host, work on the GPU, and the flows from the one to the other.
+//! Calls and operators on the host, work on the GPU, and the flows from the one to the other.
 
 use rustc_hash::FxHashMap;
 
-use super::Renderer;
+use super::Machine;
 use super::canvas::{Canvas, Span, Track};
 use super::row::{Nesting, Row};
-use crate::model::{Call, CallSource, Catalog, GpuWork, GpuWorkKind, Pid, Timestamp};
+use crate::model::{Call, CallSource, Catalog, GpuWork, GpuWorkKind, Operator, Pid, Place, Timestamp};
 use crate::trace::proto::Value;
 
 /// At least this many of the latest correlation numbers are remembered, and at most twice as many.
@@ -14,10 +14,17 @@ const LAUNCHES: usize = 1 << 16;
 #[derive(Default)]
 pub struct GpuRows {
     devices: FxHashMap<(Pid, u32), Track>,
-    streams: FxHashMap<(Pid, u32, u32), Row>,
+    /// By process, device, stream and content.
+    streams: FxHashMap<(Pid, u32, u32, Content), Row>,
 }
 
-impl Renderer {
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Content {
+    Work,
+    Annotations,
+}
+
+impl Machine {
     pub(super) fn call(&mut self, call: &Call, catalog: &Catalog) {
         let (title, category) = match call.source {
             CallSource::BlockingCuda => ("Blocking CUDA calls", "cuda"),
@@ -47,7 +54,7 @@ impl Renderer {
 
     pub(super) fn gpu_work(&mut self, work: &GpuWork) {
         let span = Span::new(work.start, work.end);
-        let track = self.stream_track(work.pid, work.device, work.stream, span);
+        let track = self.stream_track(work.pid, work.device, work.stream, Content::Work, span);
         let canvas = &mut self.canvas;
         match work.kind {
             GpuWorkKind::Kernel { grid, block } => {
@@ -74,14 +81,39 @@ impl Renderer {
         canvas.slice(track, span, category, name);
     }
 
-    fn stream_track(&mut self, pid: Pid, device: u32, stream: u32, span: Span) -> Track {
+    pub(super) fn operator(&mut self, operator: &Operator) {
+        let span = Span::new(operator.start, operator.end);
+        let track = match operator.place {
+            Place::Stream { pid, device, stream } => {
+                self.stream_track(pid, device, stream, Content::Annotations, span)
+            }
+            Place::Thread(thread) => {
+                let title =
+                    if &*operator.category == "python_function" { "Python functions" } else { "PyTorch" };
+                let row = self.tasks.row(thread, (title, Nesting::OuterFirst), span.start, &mut self.canvas);
+                row.place(span, &mut self.canvas)
+            }
+        };
+        let canvas = &mut self.canvas;
+        operator.details.iter().for_each(|(key, value)| canvas.annotate_text(key, value));
+        let (category, name) = (canvas.category(&operator.category), canvas.name(&operator.name));
+        canvas.slice(track, span, category, name);
+    }
+
+    fn stream_track(&mut self, pid: Pid, device: u32, stream: u32, content: Content, span: Span) -> Track {
         let (canvas, GpuRows { devices, streams }) = (&mut self.canvas, &mut self.gpu_rows);
-        let row = streams.entry((pid, device, stream)).or_insert_with(|| {
+        let row = streams.entry((pid, device, stream, content)).or_insert_with(|| {
             let group = devices.entry((pid, device)).or_insert_with(|| {
                 let process = self.tasks.process_track(pid, span.start, canvas);
                 canvas.group(span.start, Some(process), &format!("GPU {device}"))
             });
-            Row::new(*group, &format!("Stream {stream}"), Nesting::None).ranked(stream)
+            let row = match content {
+                Content::Work => Row::new(*group, &format!("Stream {stream}"), Nesting::None),
+                Content::Annotations => {
+                    Row::new(*group, &format!("Stream {stream} annotations"), Nesting::OuterFirst)
+                }
+            };
+            row.ranked(stream.saturating_mul(2) | content as u32)
         });
         row.place(span, canvas)
     }

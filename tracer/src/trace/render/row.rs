@@ -14,12 +14,17 @@ const MAX_LANES: usize = 32;
 /// The slices that a lane remembers one by one.
 const MAX_SPANS: usize = 256;
 
+/// Perfetto drops a slice that has 512 others around it.
+const MAX_DEPTH: usize = 500;
+
 /// Which slices may share a lane although they overlap.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Nesting {
     None,
     /// One that lies around earlier ones, as a call that is reported when it ends.
     InnerFirst,
+    /// One that lies inside the latest ones.
+    OuterFirst,
 }
 
 pub struct Row {
@@ -61,7 +66,7 @@ impl Row {
         }
         let track = canvas.new_track();
         canvas.describe(span.start, track, self.descriptor.clone());
-        let lane = Lane { track, spans: vec![span] };
+        let lane = Lane { track, spans: vec![(span, 1)] };
         if self.lanes.len() < MAX_LANES {
             self.lanes.push(lane);
         } else {
@@ -82,36 +87,53 @@ impl Row {
 
 struct Lane {
     track: Track,
-    /// What the outermost slices cover, in order.
-    spans: Vec<Span>,
+    /// What the outermost slices cover, in order, and how deep they go. With [`Nesting::OuterFirst`], the
+    /// latest slice and those around it instead.
+    spans: Vec<(Span, usize)>,
 }
 
 impl Lane {
     fn take(&mut self, span: Span, nesting: Nesting) -> bool {
-        let follows = self.spans.last().is_none_or(|last| last.end <= span.start);
-        match nesting {
-            Nesting::None if follows => self.spans.clear(),
-            Nesting::None => return false,
-            Nesting::InnerFirst if follows => self.forget_oldest(),
-            Nesting::InnerFirst => {
-                let before = self.spans.partition_point(|earlier| earlier.end <= span.start);
+        let mut depth = 1;
+        let kept = match (nesting, self.spans.last()) {
+            (_, None) => 0,
+            (Nesting::None, Some((last, _))) if last.end <= span.start => 0,
+            (Nesting::None, _) => return false,
+            (Nesting::InnerFirst, Some((last, _))) if last.end <= span.start => {
+                self.forget_oldest();
+                self.spans.len()
+            }
+            (Nesting::InnerFirst, Some((last, _))) => {
+                let before = self.spans.partition_point(|(earlier, _)| earlier.end <= span.start);
                 let inside = &self.spans[before..];
+                depth += inside.iter().map(|(_, depth)| *depth).max().unwrap_or_default();
                 // At an equal start, the inner begin would be taken for the outer one.
-                if inside[0].start <= span.start || inside[inside.len() - 1].end > span.end {
+                if inside[0].0.start <= span.start || last.end > span.end || depth > MAX_DEPTH {
                     return false;
                 }
-                self.spans.truncate(before);
+                before
             }
-        }
-        self.spans.push(span);
+            (Nesting::OuterFirst, Some((last, _))) => {
+                let around = self.spans.partition_point(|(outer, _)| outer.end > span.start);
+                let crosses = self.spans[..around].last().is_some_and(|(outer, _)| outer.end < span.end);
+                if span.start < last.start || crosses || around >= MAX_DEPTH {
+                    return false;
+                }
+                around
+            }
+        };
+        self.spans.truncate(kept);
+        self.spans.push((span, depth));
         true
     }
 
     /// Joins the older half of a full list into one span.
     fn forget_oldest(&mut self) {
         if self.spans.len() >= MAX_SPANS {
-            self.spans[MAX_SPANS / 2].start = self.spans[0].start;
-            self.spans.drain(..MAX_SPANS / 2);
+            let start = self.spans[0].0.start;
+            let deepest = self.spans.drain(..MAX_SPANS / 2).map(|(_, depth)| depth).max().unwrap_or_default();
+            let (span, depth) = &mut self.spans[0];
+            (span.start, *depth) = (start, deepest.max(*depth));
         }
     }
 }

@@ -21,8 +21,8 @@ impl Samples {
     pub fn sample(&mut self, sample: &Sample, canvas: &mut Canvas, catalog: &Catalog) {
         let perf_sample = proto::PerfSample {
             cpu: sample.cpu % MAX_CPUS,
-            pid: sample.thread.pid.0,
-            tid: sample.thread.tid.0,
+            pid: sample.thread.pid.local(),
+            tid: sample.thread.tid.local(),
             callstack_iid: self.define_stack(sample.stack, canvas, catalog).then_some(iid(sample.stack.0)),
             cpu_mode: if sample.in_kernel { proto::MODE_KERNEL } else { proto::MODE_USER },
         };

@@ -48,16 +48,21 @@ impl Tasks {
             .entry(pid)
             .or_insert_with(|| ProcessTracks { track: canvas.new_track(), parent: process.parent });
         let rank = process.rank.map(|rank| format!("rank {rank}"));
-        let python = process.python.as_ref().map(|version| format!("Python {}", clip(version)));
-        describe_process(time, pid, tracks.track, rank.iter().cloned().chain(python).collect(), canvas);
+        let mut labels: Vec<_> =
+            rank.into_iter().chain(process.host.as_ref().map(|host| clip(host).to_owned())).collect();
+        // The UI shows no labels, so the name has these too.
+        let name = match clip(&process.name) {
+            name if labels.is_empty() => name.to_owned(),
+            name => format!("{name} [{}]", labels.join(", ")),
+        };
+        labels.extend(process.python.as_ref().map(|version| format!("Python {}", clip(version))));
+        describe_process(time, pid, tracks.track, labels, canvas);
 
-        // Only a process tree can rename a process. The name is the first word of its command line, and the
-        // UI shows no labels, so the rank goes there too.
-        let name = clip(&process.name);
-        let mut cmdline = vec![rank.map_or(name.to_owned(), |rank| format!("{name} [{rank}]"))];
+        // Only a process tree can rename a process, which it names after the first word of its command line.
+        let mut cmdline = vec![name];
         cmdline.push(clip(&process.command.get(1..).unwrap_or_default().join(" ")).to_owned());
-        let ppid = tracks.parent.filter(|parent| *parent != pid).unwrap_or_default().0;
-        let processes = proto::Process { pid: pid.0, ppid, cmdline };
+        let ppid = tracks.parent.filter(|parent| *parent != pid).unwrap_or_default().local();
+        let processes = proto::Process { pid: pid.local(), ppid, cmdline };
         canvas.packet(time, Data::ProcessTree(proto::ProcessTree { processes }));
     }
 
@@ -143,7 +148,7 @@ impl Tasks {
         tracks.state = Some((state, time));
         let prio = (state == proto::TASK_STATE_RUNNING).then_some(NORMAL_PRIORITY);
         let cpu = (cpu != 0).then_some(cpu);
-        let event = proto::GenericKernelTaskStateEvent { cpu, tid: thread.tid.0, state, prio };
+        let event = proto::GenericKernelTaskStateEvent { cpu, tid: thread.tid.local(), state, prio };
         canvas.packet(time, Data::TaskState(event));
     }
 }
@@ -177,11 +182,15 @@ fn describe_process(
     process_labels: Vec<String>,
     canvas: &mut Canvas,
 ) {
-    let process = Some(proto::ProcessDescriptor { pid: pid.0, process_labels });
+    let process = Some(proto::ProcessDescriptor { pid: pid.local(), process_labels });
     canvas.describe(time, track, proto::TrackDescriptor { process, ..Default::default() });
 }
 
 fn describe_thread(time: Timestamp, id: ThreadId, track: Track, name: &str, canvas: &mut Canvas) {
-    let thread = proto::ThreadDescriptor { pid: id.pid.0, tid: id.tid.0, thread_name: clip(name).to_owned() };
+    let thread = proto::ThreadDescriptor {
+        pid: id.pid.local(),
+        tid: id.tid.local(),
+        thread_name: clip(name).to_owned(),
+    };
     canvas.describe(time, track, proto::TrackDescriptor { thread: Some(thread), ..Default::default() });
 }

@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
-use super::Renderer;
+use super::Machine;
 use super::canvas::{Category, Name, Span, Track};
 use super::labels::{WaitLabel, evidence_text, wait_name};
 use super::row::{Nesting, Row};
@@ -26,7 +26,7 @@ enum Heat {
     Hot(Box<Row>),
 }
 
-impl Renderer {
+impl Machine {
     pub(super) fn wait(&mut self, wait: &Wait, catalog: &Catalog) {
         let span = Span::new(wait.start, wait.end);
         let label = self.labels.wait(wait.kind, wait.lock, &mut self.canvas, catalog);

@@ -116,6 +116,21 @@ pub fn kernel(name: &str, stream: u32, start: u64, end: u64, correlation: u32) -
     })
 }
 
+/// The main thread is in `wait`.
+pub fn snapshot(time: Timestamp, wait: PendingWait) -> Event {
+    let thread = ThreadSnapshot {
+        id: MAIN,
+        name: "MainThread".into(),
+        state: ThreadState::Blocked,
+        switches: 1,
+        holds_gil: true,
+        stack: [].into(),
+        wait: Some(wait),
+    };
+    let processes = vec![ProcessSnapshot { pid: MAIN.pid, ..Default::default() }];
+    Event::Snapshot(Snapshot { time, processes, threads: vec![thread] })
+}
+
 /// The main thread has waited `waited_ns` for the mutex, and the worker twice as long for the GIL.
 pub fn deadlock(time: u64, waited_ns: u64) -> Event {
     let part = |thread, name: &str, role: &str, kind, holder, waited_ns| {
@@ -134,6 +149,18 @@ pub fn deadlock(time: u64, waited_ns: u64) -> Event {
         lost_ns: None,
     };
     Event::Diagnosis(Diagnosis { time: Timestamp(time), verdict: Verdict::Deadlock, findings: vec![finding] })
+}
+
+pub fn operator(name: &str, start: u64, end: u64) -> Event {
+    let (place, start, end) = (Place::Thread(MAIN), Timestamp(start), Timestamp(end));
+    Event::Operator(Operator {
+        place,
+        start,
+        end,
+        name: name.into(),
+        category: "cpu_op".into(),
+        details: Vec::new(),
+    })
 }
 
 /// The trace of `events`, and for each flush, its size then and the number of events in it.

@@ -189,8 +189,19 @@ fn slices_keep_their_times_however_they_overlap() {
             1 => call(CallSource::BlockingCuda, &name, start, end, None),
             _ => call(CallSource::Probe, &name, start, end, None),
         });
+        // These come mostly in order of their starts.
+        let (start, end) = (5000 + index - dice.below(late), 5000 + index + end - start);
+        events.push(operator(&format!("{start}-{end}"), start, end));
+        expected.push(format!("{start}-{end}|{start}|{end}"));
         events.push(Event::Wait(wait(MAIN, WaitKind::Io, start, end)));
         expected.push(format!("I/O|{start}|{end}"));
+    }
+    // Recursion that goes deeper than one track may.
+    for depth in 0..600 {
+        events.push(call(CallSource::Nvtx, "inner first", 20_000 - depth, 30_000 + depth, None));
+        expected.push(format!("inner first|{}|{}", 20_000 - depth, 30_000 + depth));
+        events.push(operator("outer first", 20_000 + depth, 30_000 - depth));
+        expected.push(format!("outer first|{}|{}", 20_000 + depth, 30_000 - depth));
     }
     let scratch = Scratch::new();
     let sql = "select name, ts, ts + dur from slice where category != 'notice'";
