@@ -8,11 +8,11 @@ use tracer_common::kernel::x86_64::Registers;
 use tracer_common::kernel::*;
 use tracer_common::python::Peek;
 
+use crate::maps;
 use crate::ring::{self, Delivery};
 use crate::stack::{self, Priority};
 use crate::sys::{self, User};
 use crate::task::Task;
-use crate::maps;
 
 #[inline(always)]
 pub fn registers(context: &impl EbpfContext) -> &Registers {

@@ -5,9 +5,9 @@ use core::ffi::c_void;
 use tracer_common::kernel::{self, Header, Loss, ProcessState};
 
 use crate::maps::{self, PROCESSES, THREADS, setting};
+use crate::sched;
 use crate::sys::{self, Step};
 use crate::task::{self, Task};
-use crate::sched;
 
 const MAX_ANCESTORS: u32 = 256;
 

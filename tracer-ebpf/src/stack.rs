@@ -9,10 +9,10 @@ use tracer_common::kernel::x86_64::PAGE_SIZE;
 use tracer_common::kernel::*;
 use tracer_common::python::{Cursor, Peek, RawFrame, Runtime};
 
+use crate::maps;
 use crate::ring::{self, Delivery};
 use crate::sys::{self, Step, User};
 use crate::task::{self, Task};
-use crate::maps;
 
 const MAX_BODY: usize = MAX_PYTHON_FRAMES * size_of::<RawFrame>() + MAX_STACK_BYTES;
 const MAX_PYTHON_THREADS: u32 = 2048;
@@ -146,7 +146,13 @@ impl Step for CopyPages<'_> {
             return false;
         }
         // SAFETY: the checks above keep the write within `body`.
-        unsafe { bpf_probe_read_user(self.0.body.as_mut_ptr().add(offset as usize).cast(), length as u32, from as _) };
+        unsafe {
+            bpf_probe_read_user(
+                self.0.body.as_mut_ptr().add(offset as usize).cast(),
+                length as u32,
+                from as _,
+            )
+        };
         true
     }
 }
@@ -157,7 +163,10 @@ fn walk_python(buffer: &mut Buffer, thread: &mut ThreadState, python: &Runtime) 
     let serial = python.serial(&User, newest);
     let cached = thread.python_state;
     // A new thread claims a state that its creator made, so having none is no lasting fact.
-    if serial != thread.newest_python_serial || cached == 0 || python.pthread(&User, cached) != buffer.head.pthread {
+    if serial != thread.newest_python_serial
+        || cached == 0
+        || python.pthread(&User, cached) != buffer.head.pthread
+    {
         buffer.candidate = newest;
         thread.python_state = 0;
         thread.newest_python_serial = serial;

@@ -4,10 +4,18 @@
 //! `capture` to `resolve` to the events of `model`, and from there to `trace` and to `analysis`,
 //! whose results `report` prints.
 
+#[cfg(not(all(target_os = "linux", target_arch = "x86_64")))]
+compile_error!("tracer runs on Linux on x86-64 only");
+
 mod analysis;
+mod capture;
+mod cli;
 mod launch;
 mod model;
+mod record;
 mod report;
 mod resolve;
 mod target;
 mod trace;
+
+pub use cli::main;

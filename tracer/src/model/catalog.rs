@@ -58,6 +58,10 @@ impl Catalog {
         self.threads.values()
     }
 
+    pub fn thread(&self, id: ThreadId) -> Option<&Thread> {
+        self.threads.get(&id)
+    }
+
     /// The thread's latest name.
     pub fn thread_name(&self, id: ThreadId) -> &str {
         self.threads.get(&id).map_or("thread", |thread| &thread.name)

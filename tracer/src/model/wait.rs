@@ -110,7 +110,7 @@ pub struct Wait {
     pub lock: Option<LockId>,
     /// The system call that the thread slept in.
     pub syscall: Option<u16>,
-    /// Who held the lock when the wait began.
+    /// Who held the lock when the wait began or, where the lock does not say, who released it.
     pub holder: Option<Holder>,
     pub waker: Option<Waker>,
     pub stack: Option<StackId>,

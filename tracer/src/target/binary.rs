@@ -24,6 +24,7 @@ struct Segment {
     addresses: Range<u64>,
     file_offset: u64,
     file_size: u64,
+    is_writable: bool,
 }
 
 #[derive(Debug)]
@@ -49,6 +50,7 @@ impl Binary {
                     addresses: start..start.saturating_add(header.p_memsz(LittleEndian)),
                     file_offset: header.p_offset(LittleEndian),
                     file_size: header.p_filesz(LittleEndian),
+                    is_writable: header.p_flags(LittleEndian) & elf::PF_W != 0,
                 }
             })
             .collect();
@@ -73,6 +75,10 @@ impl Binary {
         let start = self.segments.iter().map(|segment| segment.addresses.start).min();
         let end = self.segments.iter().map(|segment| segment.addresses.end).max();
         start.unwrap_or(0)..end.unwrap_or(0)
+    }
+
+    pub fn is_writable(&self, address: u64) -> bool {
+        self.segments.iter().any(|segment| segment.is_writable && segment.addresses.contains(&address))
     }
 
     /// Where in the file the byte at `address` is stored.

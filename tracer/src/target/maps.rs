@@ -14,6 +14,8 @@ use rustc_hash::FxHashMap;
 use super::Binary;
 use crate::model::{Address, Pid};
 
+const C_LIBRARIES: [&str; 4] = ["libc.", "libc-", "libpthread", "ld-musl"];
+
 /// A binary as one process has loaded it.
 #[derive(Clone, Debug)]
 pub struct Module {
@@ -22,6 +24,7 @@ pub struct Module {
     pub binary: Rc<Binary>,
     /// What to add to an address in the file to get the one in memory.
     pub bias: u64,
+    pub is_c_library_or_program: bool,
 }
 
 impl Module {
@@ -62,8 +65,16 @@ impl ModuleCache {
             }
             let Some(binary) = self.binary(&proc_dir, map, path) else { continue };
             let Some(address) = binary.address_of_page(map.offset) else { continue };
-            let path = path.to_string_lossy().trim_end_matches(" (deleted)").into();
-            modules.push(Module { path, binary, bias: map.address.0.wrapping_sub(address) });
+            let path = PathBuf::from(path.to_string_lossy().trim_end_matches(" (deleted)"));
+            let name = path.file_name().unwrap_or_default().to_string_lossy();
+            let is_c_library_or_program =
+                !name.contains(".so") || C_LIBRARIES.iter().any(|prefix| name.starts_with(prefix));
+            modules.push(Module {
+                path,
+                binary,
+                bias: map.address.0.wrapping_sub(address),
+                is_c_library_or_program,
+            });
         }
         Ok(modules)
     }

@@ -3,6 +3,7 @@
 //! All of it is untrusted input, so every read is bounded and may fail.
 
 mod binary;
+pub mod identity;
 mod maps;
 mod memory;
 

@@ -37,7 +37,7 @@ pub use self::stacks::NativeFrame;
 pub use self::waits::PythonWait;
 use crate::target::Memory;
 
-/// The main interpreter of one process. After a fork, discover the child's anew.
+/// The main interpreter of one process.
 #[derive(Debug)]
 pub struct Interpreter {
     version: String,
@@ -55,6 +55,19 @@ pub struct Interpreter {
 }
 
 impl Interpreter {
+    /// The interpreter of a forked child, which is at the same addresses.
+    pub fn forked(&self) -> Self {
+        Self {
+            version: self.version.clone(),
+            module: self.module.clone(),
+            layout: self.layout.clone(),
+            codes: CodeCache::default(),
+            names: NameCache::default(),
+            callables: self.callables.clone(),
+            ..*self
+        }
+    }
+
     /// Such as `3.11.2`, or `3.14.0t` for a free-threaded build.
     pub fn version(&self) -> &str {
         &self.version

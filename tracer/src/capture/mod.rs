@@ -1,0 +1,10 @@
+//! Gets raw records out of the kernel and out of the collector in the target.
+
+mod btf;
+pub mod clock;
+mod kernel;
+mod record;
+mod settings;
+
+pub use kernel::Kernel;
+pub use record::{RawStack, Record};

@@ -1,0 +1,84 @@
+//! Checks that this machine can run the kernel programs, and fits them to its kernel.
+
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+
+use anyhow::{Context, Result, ensure};
+use procfs::process::Process;
+use tracer_common::kernel::{MISSING, Offsets, Settings};
+
+use super::btf::{self, Types};
+
+const CAP_SYS_PTRACE: u32 = 19;
+const CAP_SYS_ADMIN: u32 = 21;
+const CAP_PERFMON: u32 = 38;
+const CAP_BPF: u32 = 39;
+/// The kernel gives the initial PID namespace this inode number.
+const INITIAL_PID_NAMESPACE: u64 = 0xefff_fffc;
+
+pub fn check_privileges() -> Result<()> {
+    let effective = Process::myself()?.status().context("cannot read /proc/self/status")?.capeff;
+    let has = |capability: u32| effective >> capability & 1 == 1;
+    let needed = [
+        ("CAP_BPF", has(CAP_BPF) || has(CAP_SYS_ADMIN)),
+        ("CAP_PERFMON", has(CAP_PERFMON) || has(CAP_SYS_ADMIN)),
+        ("CAP_SYS_PTRACE", has(CAP_SYS_PTRACE)),
+    ];
+    let missing: Vec<_> = needed.iter().filter(|(_, held)| !held).map(|(name, _)| *name).collect();
+    ensure!(
+        missing.is_empty(),
+        "tracing needs root, and this process lacks {}. Run the same command with sudo; in a container, start it \
+         with --privileged",
+        missing.join(", ")
+    );
+    Ok(())
+}
+
+pub fn read_btf() -> Result<Vec<u8>> {
+    fs::read(btf::PATH).map_err(|error| {
+        anyhow::anyhow!(
+            "this kernel offers no BTF type information ({}: {error}). Use a kernel built with \
+             CONFIG_DEBUG_INFO_BTF=y, as those of current distributions are; in a container, mount /sys",
+            btf::PATH
+        )
+    })
+}
+
+pub fn settings(btf: &[u8]) -> Result<Settings> {
+    let types = Types::parse(btf).with_context(|| format!("cannot use the BTF in {}", btf::PATH))?;
+    let namespace = fs::metadata("/proc/self/ns/pid").context("cannot identify this PID namespace")?.ino();
+    Ok(Settings {
+        offsets: offsets(&types).context("this kernel is not supported. Use Linux 6.1 or later")?,
+        pid_namespace: if namespace == INITIAL_PID_NAMESPACE { 0 } else { namespace as u32 },
+        tracer_pid: std::process::id(),
+    })
+}
+
+fn offsets(types: &Types) -> Result<Offsets> {
+    let optional = |path| types.offset(path).unwrap_or(MISSING);
+    Ok(Offsets {
+        task_state: types.offset("task_struct.__state")?,
+        task_flags: types.offset("task_struct.flags")?,
+        task_stack: types.offset("task_struct.stack")?,
+        task_on_cpu: types.offset("task_struct.on_cpu")?,
+        task_mm: types.offset("task_struct.mm")?,
+        task_comm: types.offset("task_struct.comm")?,
+        task_signal: types.offset("task_struct.signal")?,
+        task_leader: types.offset("task_struct.group_leader")?,
+        task_parent: types.offset("task_struct.real_parent")?,
+        task_pid: types.offset("task_struct.thread_pid")?,
+        task_voluntary_switches: types.offset("task_struct.nvcsw")?,
+        task_forced_switches: types.offset("task_struct.nivcsw")?,
+        task_fsbase: types.offset("task_struct.thread.fsbase")?,
+        task_last_ran: types.offset("task_struct.se.exec_start")?,
+        task_cfs_rq: optional("task_struct.se.cfs_rq"),
+        cfs_rq_rq: optional("cfs_rq.rq"),
+        rq_clock: types.offset("rq.clock_task")?,
+        signal_live: types.offset("signal_struct.live")?,
+        mm_code_pages: types.offset("mm_struct.exec_vm")?,
+        mm_start_stack: types.offset("mm_struct.start_stack")?,
+        pid_level: types.offset("pid.level")?,
+        pid_numbers: types.offset("pid.numbers")?,
+        namespace_inode: types.offset("pid_namespace.ns.inum")?,
+    })
+}

@@ -1,0 +1,44 @@
+//! `tracer attach`
+
+use anyhow::Result;
+use clap::Args;
+
+use super::recording::{RecordingFlags, ends_recording};
+use crate::launch::{Caller, Signals};
+use crate::record::{Recorder, Session, StatusLine, say};
+use crate::target::identity;
+
+/// Record running processes and their descendants, then report on them
+///
+/// Recording ends on Ctrl-C or SIGTERM, after --duration, or when the processes exit. They are never stopped or ended.
+#[derive(Args)]
+#[command(after_help = "Example:\n  sudo tracer attach 4121 --duration 10s -o train.pftrace")]
+pub struct Attach {
+    /// The processes to record
+    #[arg(required = true, value_name = "PID", value_parser = clap::value_parser!(u32).range(1..=i64::from(i32::MAX)))]
+    pids: Vec<u32>,
+    #[command(flatten)]
+    recording: RecordingFlags,
+}
+
+impl Attach {
+    pub fn execute(self) -> Result<u8> {
+        let pids = self.pids.iter().map(|pid| identity::traceable(*pid)).collect::<Result<Vec<_>>>()?;
+        let caller = Caller::detect()?;
+        let rank = identity::rank(identity::environment(pids[0]));
+        let (trace, results) = self.recording.open(&caller, pids[0], rank)?;
+        let signals = Signals::block()?;
+        let mut session = Session::new()?;
+        session.attach(&pids)?;
+
+        let mut recorder = Recorder::new(session, trace.begin()?, StatusLine::new());
+        say(format_args!("recording to {}", results.trace_path.display()));
+        while !self.recording.time_is_up(&recorder)
+            && pids.iter().any(|pid| recorder.is_alive(*pid))
+            && !std::iter::from_fn(|| signals.next()).any(|received| ends_recording(received.signal))
+        {
+            recorder.step(&signals)?;
+        }
+        results.conclude(recorder, false)
+    }
+}

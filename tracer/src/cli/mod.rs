@@ -1,0 +1,48 @@
+//! The command line, with one file for each command.
+
+mod attach;
+mod outputs;
+mod recording;
+mod report;
+mod run;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use crate::record::say;
+
+/// The exit statuses of the tracer's own. Wrong usage is 2.
+mod status {
+    pub const OK: u8 = 0;
+    pub const DEADLOCK: u8 = 123;
+    pub const FAILED: u8 = 125;
+}
+
+/// Tells why a live Python, PyTorch or CUDA job is stuck or slow.
+#[derive(Parser)]
+#[command(name = "tracer", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Attach(attach::Attach),
+    Run(run::Run),
+    Report(report::Report),
+}
+
+/// Runs the command line of this process, and returns its exit status.
+pub fn main() -> ExitCode {
+    let outcome = match Cli::parse().command {
+        Command::Attach(command) => command.execute(),
+        Command::Run(command) => command.execute(),
+        Command::Report(command) => command.execute(),
+    };
+    ExitCode::from(outcome.unwrap_or_else(|error| {
+        say(format_args!("{error:#}"));
+        status::FAILED
+    }))
+}

@@ -1,0 +1,90 @@
+//! `tracer run`
+
+use std::ffi::{OsStr, OsString};
+use std::os::fd::AsFd;
+
+use anyhow::Result;
+use clap::Args;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+
+use super::recording::{RecordingFlags, Results, ends_recording};
+use super::status;
+use crate::launch::{Caller, Job, Output, Signals};
+use crate::record::{Recorder, Session, StatusLine, say};
+use crate::target::identity;
+
+/// Start a command, record it and its descendants, then report on them
+///
+/// Under sudo the command runs as you, with your environment. It keeps stdin, stdout, its signals and its exit
+/// status, and the report goes to stderr. If recording ends first, the tracer still waits for the command.
+#[derive(Args)]
+#[command(after_help = "Example:\n  sudo tracer run -o train.pftrace -- python train.py")]
+pub struct Run {
+    #[command(flatten)]
+    recording: RecordingFlags,
+    /// The command and its arguments
+    #[arg(required = true, trailing_var_arg = true)]
+    command: Vec<OsString>,
+}
+
+impl Run {
+    pub fn execute(self) -> Result<u8> {
+        let caller = Caller::detect()?;
+        if caller.lost_environment() {
+            say("sudo is gone, so the command gets only the variables that sudo let through");
+        }
+        let mut job = Job::spawn(&self.command, &caller, &[])?;
+        let rank =
+            identity::rank(|name| Some(caller.environment().get(OsStr::new(name))?.to_str()?.to_owned()));
+        let (trace, results) = self.recording.open(&caller, job.pid(), rank)?;
+        let signals = Signals::block()?;
+        let mut session = Session::new()?;
+        session.await_exec(job.pid())?;
+        if let Err(failure) = job.release() {
+            say(&failure);
+            return Ok(failure.status);
+        }
+
+        // From here on the job runs, and no failure of the tracer's may end it.
+        let own_status = self.record(session, trace, results, &mut job, &signals).unwrap_or_else(|error| {
+            say(format_args!("{error:#}"));
+            status::FAILED
+        });
+        let job_status = wait_for(&mut job, &signals);
+        Ok(if own_status == status::OK { job_status } else { own_status })
+    }
+
+    fn record(
+        &self,
+        session: Session,
+        trace: Output,
+        results: Results,
+        job: &mut Job,
+        signals: &Signals,
+    ) -> Result<u8> {
+        let mut recorder = Recorder::new(session, trace.begin()?, StatusLine::new());
+        let mut interrupted = false;
+        while !interrupted && !self.recording.time_is_up(&recorder) && job.try_wait().is_none() {
+            recorder.step(signals)?;
+            while let Some(received) = signals.next() {
+                interrupted |= ends_recording(received.signal);
+                job.forward(received);
+            }
+        }
+        results.conclude(recorder, true)
+    }
+}
+
+/// Passes signals on until the command ends, and returns its status.
+fn wait_for(job: &mut Job, signals: &Signals) -> u8 {
+    loop {
+        while let Some(received) = signals.next() {
+            job.forward(received);
+        }
+        if let Some(status) = job.try_wait() {
+            return status;
+        }
+        // However it ends, it is time to look.
+        let _ = poll(&mut [PollFd::new(signals.as_fd(), PollFlags::POLLIN)], PollTimeout::NONE);
+    }
+}

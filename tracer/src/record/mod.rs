@@ -1,0 +1,95 @@
+//! Runs the pipeline on a live job: from the kernel, through the resolver, into the trace and the analyses.
+
+mod session;
+mod status;
+
+use std::fs::File;
+use std::os::fd::AsFd;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use nix::poll::{PollFd, PollFlags, poll};
+
+pub use self::session::{Session, host_name};
+pub use self::status::{StatusLine, say};
+use crate::analysis::{Analysis, Report};
+use crate::model::{Event, Pid};
+use crate::trace::Writer;
+
+/// The longest that the recorder sleeps. The target's code and names are best read while they exist.
+const TICK_MS: u8 = 20;
+/// A tracer that is killed loses no more of its trace than this.
+const FLUSH_INTERVAL: Duration = Duration::from_millis(500);
+const WRITE_FAILED: &str = "cannot write the trace. Free some space, or choose another place with -o";
+
+pub struct Recorder {
+    session: Session,
+    writer: Writer<File>,
+    analysis: Analysis,
+    status: StatusLine,
+    started: Instant,
+    flushed: Instant,
+    waits: u64,
+}
+
+impl Recorder {
+    pub fn new(session: Session, trace: File, status: StatusLine) -> Self {
+        let (writer, now) = (Writer::new(trace), Instant::now());
+        Self { session, writer, analysis: Analysis::default(), status, started: now, flushed: now, waits: 0 }
+    }
+
+    pub fn elapsed(&self) -> Duration {
+        self.started.elapsed()
+    }
+
+    pub fn is_alive(&self, pid: Pid) -> bool {
+        self.session.resolver.pids().any(|alive| alive == pid)
+    }
+
+    /// Sleeps until the next tick, or until the kernel or `signals` has something, and then does what is due.
+    pub fn step(&mut self, signals: impl AsFd) -> Result<()> {
+        let mut sources =
+            [self.session.kernel.as_fd(), signals.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
+        // However it ends, it is time to look.
+        let _ = poll(&mut sources, TICK_MS);
+        self.session.pump()?;
+        self.deliver()?;
+        if self.flushed.elapsed() >= FLUSH_INTERVAL {
+            self.flushed = Instant::now();
+            self.session.count_losses();
+            self.writer.flush().context(WRITE_FAILED)?;
+            let resolver = &self.session.resolver;
+            self.status.show(&format!(
+                "recording {} s | processes {} | threads {} | waits {} | Ctrl-C stops",
+                self.elapsed().as_secs(),
+                resolver.pids().count(),
+                resolver.thread_count(),
+                self.waits
+            ));
+        }
+        Ok(())
+    }
+
+    fn deliver(&mut self) -> Result<()> {
+        let (events, catalog) = self.session.resolver.drain_events();
+        for event in events {
+            match &event {
+                Event::Wait(_) => self.waits += 1,
+                Event::ShortWaits(waits) => self.waits += waits.count,
+                _ => {}
+            }
+            self.writer.write(&event, catalog).context(WRITE_FAILED)?;
+            self.analysis.observe(&event, catalog);
+        }
+        Ok(())
+    }
+
+    /// Detaches from the job, completes the trace and reports on it.
+    pub fn finish(mut self) -> Result<Report> {
+        self.status.hide();
+        self.session.stop()?;
+        self.deliver()?;
+        self.writer.finish().context(WRITE_FAILED)?;
+        Ok(self.analysis.report(self.session.resolver.catalog()))
+    }
+}

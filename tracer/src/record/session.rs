@@ -1,0 +1,119 @@
+//! Keeps the capture side and the resolver in step with each other.
+
+use std::time::{Duration, SystemTime};
+
+use anyhow::Result;
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use tracer_common::kernel::Loss;
+
+use crate::capture::{Kernel, clock};
+use crate::model::{Event, Pid, Recording, Source};
+use crate::resolve::{Change, Resolver};
+
+/// 99 samples a second do not fall in step with the job's own timers, as 100 would.
+const SAMPLE_PERIOD: Duration = Duration::from_nanos(1_000_000_000 / 99);
+
+pub struct Session {
+    pub kernel: Kernel,
+    pub resolver: Resolver,
+    lost: [u64; Loss::ALL.len()],
+}
+
+impl Session {
+    pub fn new() -> Result<Self> {
+        // Each traced process and each of its libraries takes a descriptor. The old limit may still do.
+        let _ = getrlimit(Resource::RLIMIT_NOFILE)
+            .and_then(|(_, most)| setrlimit(Resource::RLIMIT_NOFILE, most, most));
+        let mut session =
+            Self { kernel: Kernel::load()?, resolver: Resolver::default(), lost: Default::default() };
+        session.resolver.emit(Event::Start(Recording {
+            time: clock::now(),
+            unix_ns: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64,
+            host: host_name(),
+            tracer_version: env!("CARGO_PKG_VERSION").to_owned(),
+            sample_period_ns: SAMPLE_PERIOD.as_nanos() as u64,
+        }));
+        Ok(session)
+    }
+
+    /// Finds the threads and descendants of live processes, and their interpreters.
+    pub fn adopt(&mut self, pids: &[Pid]) -> Result<()> {
+        for pid in pids {
+            self.kernel.add_process(*pid)?;
+        }
+        self.resolver.adopt(&self.kernel.tasks()?);
+        self.apply_changes()
+    }
+
+    /// Starts to record live processes. Interpreters are found first, so that the first stacks are whole.
+    pub fn attach(&mut self, pids: &[Pid]) -> Result<()> {
+        self.kernel.follow_lifecycle()?;
+        self.adopt(pids)?;
+        self.kernel.follow_scheduler()?;
+        self.kernel.sample(SAMPLE_PERIOD)?;
+        let tasks = self.kernel.tasks()?;
+        self.resolver.adopt(&tasks);
+        self.resolver.begin(&tasks, || self.kernel.tasks())
+    }
+
+    /// Starts to record a child of the tracer from its exec on.
+    pub fn await_exec(&mut self, pid: Pid) -> Result<()> {
+        self.resolver.ignore_until_exec(pid);
+        self.kernel.follow_lifecycle()?;
+        self.kernel.follow_scheduler()?;
+        self.kernel.sample(SAMPLE_PERIOD)?;
+        self.kernel.add_process(pid)?;
+        self.kernel.tasks().map(drop)
+    }
+
+    /// Resolves the records that have arrived. Returns whether that was all of them.
+    pub fn pump(&mut self) -> Result<bool> {
+        let time = clock::now();
+        let caught_up = self.kernel.drain(|record| self.resolver.accept(record));
+        if caught_up {
+            self.resolver.tick(time);
+        }
+        self.apply_changes()?;
+        Ok(caught_up)
+    }
+
+    fn apply_changes(&mut self) -> Result<()> {
+        for change in self.resolver.take_changes() {
+            match change {
+                Change::Python(pid, runtime) => self.kernel.set_python(pid, runtime)?,
+                Change::Mapped(_) | Change::Gone(_) => {}
+            }
+        }
+        Ok(())
+    }
+
+    pub fn count_losses(&mut self) {
+        for (loss, counted) in Loss::ALL.into_iter().zip(&mut self.lost) {
+            let source = match loss {
+                Loss::Scheduler => Source::Scheduler,
+                Loss::Sample => Source::Samples,
+                Loss::Probe => Source::Probes,
+            };
+            let count = self.kernel.lost(loss).saturating_sub(*counted);
+            if count > 0 {
+                *counted += count;
+                self.resolver.emit(Event::Lost { time: clock::now(), source, count });
+            }
+        }
+    }
+
+    /// Detaches, and ends the stream of events.
+    pub fn stop(&mut self) -> Result<()> {
+        self.kernel.stop();
+        let time = clock::now();
+        while !self.pump()? {}
+        self.resolver.finish(&self.kernel.threads()?, time);
+        self.count_losses();
+        self.resolver.emit(Event::End { time });
+        Ok(())
+    }
+}
+
+pub fn host_name() -> String {
+    nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into_owned()
+}

@@ -1,0 +1,133 @@
+//! The program that a process runs: its memory, its libraries and its interpreter. An exec replaces it.
+
+use rustc_hash::FxHashMap;
+
+use super::native::AddressSpace;
+use super::python::{Discovery, Interpreter};
+use super::stacks::Resolved;
+use super::waits::Class;
+use super::{Change, Shared};
+use crate::capture::clock;
+use crate::model::{LockId, Pid, StackId, Timestamp};
+use crate::target::Memory;
+
+pub enum Python {
+    /// Look again when the libraries change.
+    Absent,
+    /// Look again soon.
+    Possible,
+    Unsupported,
+    Found(Interpreter),
+}
+
+pub struct Image {
+    pub pid: Pid,
+    /// Missing if the process was gone before it could be opened.
+    pub memory: Option<Memory>,
+    pub space: AddressSpace,
+    pub python: Python,
+    /// The size of the code that `space` was read for, and when.
+    code_pages: u64,
+    read_at: Timestamp,
+    /// Stacks by a hash of their raw frames.
+    pub stacks: FxHashMap<u64, Resolved>,
+    /// Waits by their stack and object, and by their object alone for those that come with no stack.
+    pub classes: FxHashMap<(Option<StackId>, u64), Class>,
+    /// Locks proper by the futex words that threads have waited on.
+    pub locks: FxHashMap<u64, LockId>,
+}
+
+impl Image {
+    fn with_space(pid: Pid, space: AddressSpace, code_pages: u64) -> Self {
+        Self {
+            pid,
+            memory: Memory::open(pid).ok(),
+            space,
+            python: Python::Possible,
+            code_pages,
+            read_at: Timestamp(0),
+            stacks: FxHashMap::default(),
+            classes: FxHashMap::default(),
+            locks: FxHashMap::default(),
+        }
+    }
+
+    pub fn open(shared: &mut Shared, pid: Pid) -> Self {
+        let mut image = Self::with_space(pid, AddressSpace::default(), 0);
+        image.read_modules(shared);
+        image
+    }
+
+    /// The image of a forked child. It is taken from the parent, since the child may be gone or be
+    /// another program by now.
+    pub fn fork(&self, shared: &mut Shared, child: Pid) -> Self {
+        shared.changes.push(Change::Mapped(child));
+        let python = match &self.python {
+            Python::Absent => Python::Absent,
+            Python::Possible => Python::Possible,
+            Python::Unsupported => Python::Unsupported,
+            Python::Found(interpreter) => Python::Found(interpreter.forked()),
+        };
+        Self { python, ..Self::with_space(child, self.space.clone(), self.code_pages) }
+    }
+
+    fn read_modules(&mut self, shared: &mut Shared) {
+        self.read_at = clock::now();
+        // A process that is exiting has no mappings, and its last stacks still need the old ones.
+        let Some(modules) = shared.modules.modules(self.pid).ok().filter(|modules| !modules.is_empty())
+        else {
+            return;
+        };
+        if self.space.update(modules) {
+            self.stacks.clear();
+            shared.changes.push(Change::Mapped(self.pid));
+            if matches!(self.python, Python::Absent) {
+                self.python = Python::Possible;
+            }
+        }
+    }
+
+    /// Reads the libraries again if a record shows that they changed after they were last read.
+    pub fn follow_code(&mut self, shared: &mut Shared, code_pages: u64, time: Timestamp) {
+        if code_pages != self.code_pages && time >= self.read_at {
+            self.read_modules(shared);
+        }
+        self.code_pages = code_pages;
+    }
+
+    /// Looks for an interpreter. Returns a message if there is one that cannot be read.
+    pub fn discover_python(&mut self, shared: &mut Shared) -> Option<String> {
+        let memory = self.memory.as_ref().filter(|_| matches!(self.python, Python::Possible))?;
+        match Interpreter::discover(memory, self.space.modules()) {
+            Discovery::NotReady => {}
+            Discovery::NotPython => self.python = Python::Absent,
+            Discovery::Unsupported(message) => {
+                self.python = Python::Unsupported;
+                return Some(message);
+            }
+            Discovery::Found(interpreter) => {
+                shared.changes.push(Change::Python(self.pid, interpreter.runtime()));
+                self.python = Python::Found(interpreter);
+            }
+        }
+        None
+    }
+
+    pub fn interpreter(&self) -> Option<(&Interpreter, &Memory)> {
+        match &self.python {
+            Python::Found(interpreter) => Some((interpreter, self.memory.as_ref()?)),
+            _ => None,
+        }
+    }
+
+    pub fn interpreter_mut(&mut self) -> Option<(&mut Interpreter, &Memory)> {
+        match &mut self.python {
+            Python::Found(interpreter) => Some((interpreter, self.memory.as_ref()?)),
+            _ => None,
+        }
+    }
+
+    pub fn lock_at(&self, futex: u64) -> Option<LockId> {
+        self.locks.get(&futex).copied()
+    }
+}

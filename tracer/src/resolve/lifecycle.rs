@@ -1,0 +1,104 @@
+//! Follows processes and threads from birth to exit.
+
+use tracer_common::kernel::{Birth, Header, Task};
+
+use super::image::Image;
+use super::process::{self, Process};
+use super::{Change, Resolver, thread_id};
+use crate::model::{self, Event, Pid, ThreadId, ThreadState, Tid, Timestamp};
+
+fn name(bytes: &[u8; 16]) -> String {
+    String::from_utf8_lossy(bytes.split(|byte| *byte == 0).next().unwrap_or_default()).into_owned()
+}
+
+impl Resolver {
+    /// Takes in the processes and threads that existed before tracing began.
+    pub fn adopt(&mut self, tasks: &[Task]) {
+        let pids: rustc_hash::FxHashSet<_> = tasks.iter().map(|task| task.header.pid).collect();
+        for task in tasks.iter().filter(|task| task.exiting == 0) {
+            let (id, time) = (thread_id(&task.header), Timestamp(task.header.time));
+            let parent = pids.contains(&task.parent_pid).then_some(Pid(task.parent_pid));
+            let shared = &mut self.shared;
+            let process =
+                self.processes.entry(id.pid).or_insert_with(|| Process::find(shared, id.pid, parent, time));
+            if !process.threads.contains_key(&id.tid) {
+                process.add_thread(shared, id.tid, name(&task.name), time);
+            }
+            process.set_local_tid(id.tid, task.local_tid);
+            process.set_pthread(id.tid, task.pthread);
+        }
+    }
+
+    pub(super) fn fork(&mut self, birth: &Birth) {
+        let (id, time) = (thread_id(&birth.header), Timestamp(birth.header.time));
+        let creator = ThreadId::new(birth.creator_pid, birth.creator_tid);
+        if !self.processes.contains_key(&id.pid) {
+            let (parent, shared) =
+                self.process_of(&Header { pid: creator.pid.0, tid: creator.tid.0, ..birth.header });
+            let info = model::Process { time, pid: id.pid, parent: Some(creator.pid), ..parent.info.clone() };
+            let image = parent.image.fork(shared, id.pid);
+            let child = Process::new(shared, info, image);
+            self.processes.insert(id.pid, child);
+        }
+        self.shared.output.announce(creator, time);
+        self.add_newborn(birth);
+        self.shared.output.emit(Event::ThreadStart { time, thread: id, creator });
+    }
+
+    fn add_newborn(&mut self, birth: &Birth) {
+        let id = thread_id(&birth.header);
+        let Some(process) = self.processes.get_mut(&id.pid) else { return };
+        process.add_thread(&mut self.shared, id.tid, name(&birth.name), Timestamp(birth.header.time));
+        process.set_local_tid(id.tid, birth.local_tid as u32);
+        process.set_pthread(id.tid, birth.pthread);
+    }
+
+    pub(super) fn exec(&mut self, birth: &Birth) {
+        let (id, time) = (thread_id(&birth.header), Timestamp(birth.header.time));
+        let mut parent = None;
+        if let Some(mut old) = self.end_program(id.pid, time) {
+            parent = old.info.parent;
+            // A thread other than the main one takes over the main one's id.
+            if birth.creator_tid != id.tid.0 {
+                old.remove_thread(&mut self.shared, Tid(birth.creator_tid), time);
+            }
+        }
+        let info = model::Process { name: name(&birth.name), ..process::describe(id.pid, parent, time) };
+        let image = Image::open(&mut self.shared, id.pid);
+        self.processes.insert(id.pid, Process::new(&mut self.shared, info, image));
+        self.add_newborn(birth);
+        self.shared.output.emit(Event::State { time, thread: id, state: ThreadState::Running });
+    }
+
+    pub(super) fn rename(&mut self, birth: &Birth) {
+        let (process, shared) = self.process_of(&birth.header);
+        let (tid, time) = (Tid(birth.header.tid), Timestamp(birth.header.time));
+        process.thread(tid).kernel_name = name(&birth.name);
+        process.announce(shared, tid, time);
+    }
+
+    pub(super) fn thread_exit(&mut self, header: &Header) {
+        if let Some(process) = self.processes.get_mut(&Pid(header.pid)) {
+            process.remove_thread(&mut self.shared, Tid(header.tid), Timestamp(header.time));
+        }
+    }
+
+    pub(super) fn process_exit(&mut self, header: &Header) {
+        let time = Timestamp(header.time);
+        if let Some(mut process) = self.end_program(Pid(header.pid), time) {
+            // Threads that exit together can report it after the one that found itself last.
+            for tid in process.tids() {
+                process.remove_thread(&mut self.shared, tid, time);
+            }
+        }
+        self.shared.symbols.prune();
+    }
+
+    fn end_program(&mut self, pid: Pid, time: Timestamp) -> Option<Process> {
+        let mut process = self.processes.remove(&pid)?;
+        process.close(&mut self.shared, time);
+        self.shared.output.forget_locks(pid);
+        self.shared.changes.push(Change::Gone(pid));
+        Some(process)
+    }
+}

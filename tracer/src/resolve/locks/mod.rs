@@ -1,0 +1,7 @@
+//! Tells what a blocked thread waits for, from its system call, its stack and the lock's memory.
+
+mod futex;
+mod syscalls;
+
+pub use futex::{Claim, Clues, Futex, HolderField};
+pub use syscalls::kind_of_call;

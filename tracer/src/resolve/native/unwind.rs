@@ -1,0 +1,174 @@
+//! Unwinds a copied x86-64 stack by the binaries' unwind tables, with no need for frame pointers.
+
+use std::ops::{Deref, Range};
+use std::rc::Rc;
+
+use framehop::x86_64::{CacheX86_64, UnwindRegsX86_64, UnwinderX86_64};
+use framehop::{ExplicitModuleSectionInfo, FrameAddress, Unwinder};
+use object::{Object, ObjectSection};
+use tracer_common::kernel::x86_64::Registers;
+
+use crate::target::{Binary, Module};
+
+const MAX_FRAMES: usize = 512;
+/// `mov $15, %rax; syscall`: what a signal handler returns to.
+const SIGRETURN: [u8; 9] = [0x48, 0xc7, 0xc0, 0x0f, 0, 0, 0, 0x0f, 0x05];
+/// Where a `ucontext_t` keeps the interrupted registers.
+const UCONTEXT_BP: u64 = 120;
+const UCONTEXT_SP: u64 = 160;
+const UCONTEXT_IP: u64 = 168;
+
+pub type UnwindCache = CacheX86_64;
+
+/// A stack's memory from the stack pointer up.
+#[derive(Clone, Copy)]
+pub struct StackCopy<'a> {
+    pub registers: &'a Registers,
+    pub bytes: &'a [u8],
+    /// The addresses and true values of the return addresses that return probes have replaced.
+    pub hijacked: &'a [(u64, u64)],
+}
+
+impl StackCopy<'_> {
+    fn word(&self, address: u64) -> Option<u64> {
+        if let Some((_, original)) = self.hijacked.iter().find(|(slot, _)| *slot == address) {
+            return Some(*original);
+        }
+        let at = usize::try_from(address.checked_sub(self.registers.sp)?).ok()?;
+        Some(u64::from_le_bytes(*self.bytes.get(at..)?.first_chunk()?))
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct PhysicalFrame {
+    /// An address within the instruction that the frame is executing.
+    pub code: u64,
+    pub sp: u64,
+}
+
+/// Part of a mapped binary.
+#[derive(Clone)]
+struct Section(Rc<Binary>, Range<usize>);
+
+impl Deref for Section {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        self.0.bytes().get(self.1.clone()).unwrap_or_default()
+    }
+}
+
+/// The code of one process.
+#[derive(Clone, Default)]
+pub struct AddressSpace {
+    modules: Vec<Module>,
+    ranges: Vec<Range<u64>>,
+    unwinder: UnwinderX86_64<Section>,
+}
+
+impl AddressSpace {
+    pub fn modules(&self) -> &[Module] {
+        &self.modules
+    }
+
+    pub fn module_at(&self, address: u64) -> Option<&Module> {
+        let index = self.ranges.partition_point(|range| range.end <= address);
+        self.ranges.get(index)?.contains(&address).then(|| &self.modules[index])
+    }
+
+    /// Takes the current list of modules, in address order. Returns whether it differs from the last.
+    pub fn update(&mut self, modules: Vec<Module>) -> bool {
+        let is_in = |module: &Module, others: &[Module]| {
+            others.iter().any(|other| other.bias == module.bias && Rc::ptr_eq(&other.binary, &module.binary))
+        };
+        let mut changed = false;
+        for gone in self.modules.iter().filter(|module| !is_in(module, &modules)) {
+            self.unwinder.remove_module(gone.range().start);
+            changed = true;
+        }
+        for new in modules.iter().filter(|module| !is_in(module, &self.modules)) {
+            self.unwinder.add_module(unwind_tables(new));
+            changed = true;
+        }
+        self.ranges = modules.iter().map(Module::range).collect();
+        self.modules = modules;
+        changed
+    }
+
+    /// Fills `frames`, innermost first. Returns whether it reached the outermost one.
+    pub fn unwind(&self, stack: StackCopy, cache: &mut UnwindCache, frames: &mut Vec<PhysicalFrame>) -> bool {
+        let Registers { ip, sp, bp, .. } = *stack.registers;
+        let mut registers = UnwindRegsX86_64::new(ip, sp, bp);
+        let mut address = FrameAddress::from_instruction_pointer(ip);
+        frames.clear();
+        while frames.len() < MAX_FRAMES {
+            frames.push(PhysicalFrame { code: address.address_for_lookup(), sp: registers.sp() });
+            let module = self.module_at(address.address_for_lookup());
+            if address.is_return_address()
+                && module.is_some_and(|module| returns_from_signal(module, address.address()))
+            {
+                let saved = |offset| stack.word(registers.sp().wrapping_add(offset));
+                let (Some(ip), Some(sp), Some(bp)) =
+                    (saved(UCONTEXT_IP), saved(UCONTEXT_SP), saved(UCONTEXT_BP))
+                else {
+                    return false;
+                };
+                registers = UnwindRegsX86_64::new(ip, sp, bp);
+                address = FrameAddress::from_instruction_pointer(ip);
+                continue;
+            }
+            match self
+                .unwinder
+                .unwind_frame(address, &mut registers, cache, &mut |at| stack.word(at).ok_or(()))
+            {
+                Ok(caller) => match caller.and_then(FrameAddress::from_return_address) {
+                    Some(caller) => address = caller,
+                    // Outside any module, an end is only a frame pointer that happened to be zero.
+                    None => return module.is_some(),
+                },
+                Err(_) => return false,
+            }
+        }
+        false
+    }
+}
+
+/// The trampoline is in the C library, which a static program contains. Other code is not paged in to look.
+fn returns_from_signal(module: &Module, address: u64) -> bool {
+    module.is_c_library_or_program
+        && (module.binary.file_offset(address.wrapping_sub(module.bias)))
+            .and_then(|offset| module.binary.bytes().get(offset as usize..))
+            .is_some_and(|code| code.starts_with(&SIGRETURN))
+}
+
+fn unwind_tables(module: &Module) -> framehop::Module<Section> {
+    let elf = module.binary.elf();
+    let section = |name: &str| {
+        let section = elf.as_ref()?.section_by_name(name)?;
+        let (offset, size) = section.file_range()?;
+        let stored = offset as usize..offset.checked_add(size)? as usize;
+        Some((
+            section.address()..section.address().checked_add(size)?,
+            Section(module.binary.clone(), stored),
+        ))
+    };
+    let (eh_frame_svma, eh_frame) = section(".eh_frame").unzip();
+    let (eh_frame_hdr_svma, eh_frame_hdr) = section(".eh_frame_hdr").unzip();
+    let sections = ExplicitModuleSectionInfo {
+        base_svma: 0,
+        text_svma: section(".text").map(|(addresses, _)| addresses),
+        text: None,
+        stubs_svma: None,
+        stub_helper_svma: None,
+        got_svma: section(".got").map(|(addresses, _)| addresses),
+        unwind_info: None,
+        eh_frame_svma,
+        eh_frame,
+        eh_frame_hdr_svma,
+        eh_frame_hdr,
+        debug_frame: None,
+        text_segment_svma: None,
+        text_segment: None,
+    };
+    framehop::Module::new(String::new(), module.range(), module.bias, sections)
+}
