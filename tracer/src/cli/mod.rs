@@ -1,6 +1,7 @@
 //! The command line, with one file for each command.
 
 mod attach;
+mod diff;
 mod outputs;
 mod recording;
 mod report;
@@ -32,6 +33,7 @@ enum Command {
     Attach(attach::Attach),
     Run(run::Run),
     Report(report::Report),
+    Diff(diff::Diff),
 }
 
 /// Runs the command line of this process, and returns its exit status.
@@ -40,6 +42,7 @@ pub fn main() -> ExitCode {
         Command::Attach(command) => command.execute(),
         Command::Run(command) => command.execute(),
         Command::Report(command) => command.execute(),
+        Command::Diff(command) => command.execute(),
     };
     ExitCode::from(outcome.unwrap_or_else(|error| {
         say(format_args!("{error:#}"));

@@ -25,9 +25,13 @@ impl Json {
     }
 
     pub fn write(self, report: &Report) -> Result<()> {
+        self.write_with(|out| report::json(report, out))
+    }
+
+    pub fn write_with(self, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
         let Some((path, output)) = self.0 else { return Ok(()) };
         let mut file = BufWriter::new(output.begin()?);
-        unless_closed(report::json(report, &mut file).and_then(|()| file.flush()))
+        unless_closed(write(&mut file).and_then(|()| file.flush()))
             .with_context(|| format!("cannot write {}", path.display()))
     }
 }

@@ -1,36 +1,85 @@
 //! `tracer report`
 
-use std::path::PathBuf;
+use std::io::{self, Write};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::Args;
 
 use super::outputs::{self, Json};
-use crate::analysis::Analysis;
+use crate::analysis::{self, Analysis};
 use crate::launch::Caller;
 use crate::model::Catalog;
+use crate::report::export::{self, WaitStack};
 use crate::trace::Reader;
 
 /// Print the report of a recorded trace. It needs neither root nor the job's files
 #[derive(Args)]
+#[command(group(clap::ArgGroup::new("export").multiple(true)))]
 pub struct Report {
-    /// A trace that `attach` or `run` wrote
+    /// A trace that `attach`, `run` or `merge` wrote
     trace: PathBuf,
     /// Also write the report as JSON. - means stdout
     #[arg(long, value_name = "FILE")]
     json: Option<PathBuf>,
+    /// Write wait time as an SVG flame graph
+    #[arg(long, value_name = "FILE", group = "export")]
+    flamegraph: Option<PathBuf>,
+    /// Write wait time as folded stacks, in microseconds
+    #[arg(long, value_name = "FILE", group = "export")]
+    folded: Option<PathBuf>,
+    /// Write wait time as a pprof profile
+    #[arg(long, value_name = "FILE", group = "export")]
+    pprof: Option<PathBuf>,
+    /// Leave idling out of those three: sleeps, I/O, joins and waits for work
+    #[arg(long, requires = "export")]
+    only_locks: bool,
 }
+
+type Format = fn(&[WaitStack], &mut dyn Write) -> io::Result<()>;
 
 impl Report {
     pub fn execute(self) -> Result<u8> {
         let events = Reader::open(&self.trace)?;
-        let json = Json::open(&Caller::detect()?, self.json.as_deref())?;
-        let (mut catalog, mut analysis) = (Catalog::default(), Analysis::default());
-        for event in events {
-            let event = event?;
-            catalog.learn(&event);
-            analysis.observe(&event, &catalog);
+        let caller = Caller::detect()?;
+        let open = |path: &Option<PathBuf>| open_output(&caller, path.as_deref(), &[&self.trace]);
+        let json = open(&self.json)?;
+        let exports: [(Json, Format); 3] = [
+            (open(&self.flamegraph)?, export::flamegraph),
+            (open(&self.folded)?, export::folded),
+            (open(&self.pprof)?, export::pprof),
+        ];
+        let on_stdout = exports.iter().filter(|(output, _)| output.is_stdout()).count();
+        ensure!(
+            on_stdout + usize::from(json.is_stdout()) <= 1,
+            "only one output can go to stdout: name a file"
+        );
+
+        let (report, catalog) = analyze(events)?;
+        for (output, format) in exports {
+            output.write_with(|out| format(&export::wait_stacks(&report, &catalog, self.only_locks), out))?;
         }
-        outputs::publish(&analysis.report(&catalog), json, false)
+        outputs::publish(&report, json, on_stdout > 0)
     }
+}
+
+pub(super) fn analyze(events: Reader) -> Result<(analysis::Report, Catalog)> {
+    let (mut catalog, mut analysis) = (Catalog::default(), Analysis::default());
+    for event in events {
+        let event = event?;
+        catalog.learn(&event);
+        analysis.observe(&event, &catalog);
+    }
+    Ok((analysis.report(&catalog), catalog))
+}
+
+/// Opens an output, unless it is one of the traces that are being read.
+pub(super) fn open_output(caller: &Caller, path: Option<&Path>, traces: &[&Path]) -> Result<Json> {
+    let identity = |path: &Path| path.metadata().ok().map(|file| (file.dev(), file.ino()));
+    if let Some((path, output)) = path.and_then(|path| Some((path, identity(path)?))) {
+        let is_trace = traces.iter().any(|trace| identity(trace) == Some(output));
+        ensure!(!is_trace, "writing {} would destroy the trace: name another file", path.display());
+    }
+    Json::open(caller, path)
 }

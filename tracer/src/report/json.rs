@@ -92,6 +92,7 @@ object!(Finding<'a> from it: model::Finding {
 });
 
 object!(Participant<'a> from it: model::Participant {
+    machine: u32 = it.thread.pid.machine(),
     pid: Pid = it.thread.pid,
     tid: Tid = it.thread.tid,
     name: &'a str = &it.name,
@@ -128,6 +129,7 @@ object!(Frame<'a> from it: model::Frame {
 });
 
 object!(Lock<'a> from it: LockUse {
+    machine: u32 = it.pid.machine(),
     pid: Pid = it.pid,
     kind: WaitKind = it.kind,
     name: &'a str = &it.name,
@@ -162,6 +164,7 @@ object!(Gpu<'a> from it: tally::Gpu {
 
 #[derive(Serialize)]
 struct Device {
+    machine: u32,
     pid: Pid,
     device: u32,
     busy_ns: u64,
@@ -170,7 +173,13 @@ struct Device {
 
 impl Device {
     fn new(device: &tally::Device) -> Self {
-        Self { pid: device.pid, device: device.device, busy_ns: device.busy_ns, idle_ns: device.idle_ns }
+        Self {
+            machine: device.pid.machine(),
+            pid: device.pid,
+            device: device.device,
+            busy_ns: device.busy_ns,
+            idle_ns: device.idle_ns,
+        }
     }
 }
 
@@ -193,6 +202,7 @@ object!(Probe<'a> from it: tally::Probe {
 });
 
 object!(Process<'a> from it: model::Process {
+    machine: u32 = it.pid.machine(),
     pid: Pid = it.pid,
     name: &'a str = &it.name,
     python: Option<&'a str> = it.python.as_deref(),
@@ -201,6 +211,7 @@ object!(Process<'a> from it: model::Process {
 });
 
 object!(Thread<'a> from it: ThreadUse {
+    machine: u32 = it.id.pid.machine(),
     pid: Pid = it.id.pid,
     tid: Tid = it.id.tid,
     name: &'a str = &it.name,

@@ -8,7 +8,7 @@ use super::terminal::{line, paragraph};
 use crate::analysis::tally::{Coverage, Gpu, LockUse, Site, Tables, ThreadUse, sum};
 use crate::analysis::words::{count, duration, number, percent};
 use crate::analysis::{Report, frames, words};
-use crate::model::{FindingKind, Process, Source, Verdict, WaitKind};
+use crate::model::{FindingKind, Pid, Process, Source, Verdict, WaitKind};
 
 /// Findings after these get one line each. Deadlocks and stalls are always shown in full.
 const MOST_FULL_FINDINGS: usize = 6;
@@ -57,7 +57,8 @@ fn locks(out: &mut String, tables: &Tables) {
     for lock in locks.iter().take(MOST_ROWS) {
         let time = |ns| if ns == 0 { "-".to_owned() } else { duration(ns) };
         let (median, p99) = (time(lock.percentiles.p50_ns), time(lock.percentiles.p99_ns));
-        let place = if tables.processes.len() > 1 { format!(", pid {}", lock.pid) } else { String::new() };
+        let place =
+            if tables.processes.len() > 1 { format!(", {}", whose(lock.pid, tables)) } else { String::new() };
         table.row(
             [time(lock.waits.ns), time(lock.spin_ns), number(lock.waits.count), median, p99],
             lock.title() + &place,
@@ -76,6 +77,11 @@ fn locks(out: &mut String, tables: &Tables) {
         );
     }
     table.print(out, "Locks, by time lost");
+}
+
+fn whose(pid: Pid, tables: &Tables) -> String {
+    let process = tables.processes.iter().find(|process| process.pid == pid);
+    process.map_or_else(|| format!("pid {pid}"), words::describe_process)
 }
 
 fn site_line(side: &str, site: &Site, all: &[Site], tables: &Tables) -> String {
@@ -123,7 +129,7 @@ fn gpus(out: &mut String, tables: &Tables) {
     for device in &tables.gpu.devices {
         let figures =
             [percent(device.busy_ns, device.span_ns()), duration(device.busy_ns), duration(device.idle_ns)];
-        table.row(figures, format!("GPU {}, pid {}", device.device, device.pid));
+        table.row(figures, format!("GPU {}, {}", device.device, whose(device.pid, tables)));
     }
     table.print(out, "GPUs, from their first work to their last");
 }

@@ -1,0 +1,36 @@
+//! `tracer diff`
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::Args;
+
+use super::report::{analyze, open_output};
+use super::{outputs, status};
+use crate::launch::Caller;
+use crate::trace::Reader;
+use crate::{analysis, report};
+
+/// Compare two traces by lock, call site, probe and kernel, and say what got better or worse
+#[derive(Args)]
+pub struct Diff {
+    /// The trace from before the change
+    before: PathBuf,
+    /// The trace from after it, of any length
+    after: PathBuf,
+    /// Also write the comparison as JSON. - means stdout
+    #[arg(long, value_name = "FILE")]
+    json: Option<PathBuf>,
+}
+
+impl Diff {
+    pub fn execute(self) -> Result<u8> {
+        let (before, after) = (Reader::open(&self.before)?, Reader::open(&self.after)?);
+        let json = open_output(&Caller::detect()?, self.json.as_deref(), &[&self.before, &self.after])?;
+        let (before, after) = (analyze(before)?.0, analyze(after)?.0);
+        let diff = analysis::diff::diff(&before, &after);
+        let printed = outputs::print(&report::diff::text(&diff), json.is_stdout());
+        json.write_with(|out| report::diff::json(&diff, out)).and(printed)?;
+        Ok(status::OK)
+    }
+}
