@@ -1,1 +1,3 @@
 //! End-to-end tests: real processes, the real kernel and Perfetto's real processor.
+
+mod python;

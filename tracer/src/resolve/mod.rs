@@ -2,6 +2,7 @@
 
 mod calls;
 mod gil;
+mod hooks;
 mod image;
 mod lifecycle;
 mod locks;
@@ -169,6 +170,7 @@ impl Resolver {
         for process in self.processes.values_mut() {
             process.look_for_python(&mut self.shared, time);
             process.update_names(&mut self.shared, time);
+            process.watch_hooks(&mut self.shared, time);
             process.settle_gil(&mut self.shared, Timestamp(time.0.saturating_sub(gil::SETTLE_NS)));
         }
     }

@@ -8,6 +8,7 @@ use tracer_common::kernel::SITES;
 use super::Shared;
 use super::calls::OpenCalls;
 use super::gil::{GilTrack, OpenGilWait};
+use super::hooks::HookWatch;
 use super::image::{Image, Python};
 use super::locks::Claim;
 use super::waits::{Beginning, Site};
@@ -46,6 +47,7 @@ pub struct Process {
     pub image: Image,
     pub threads: FxHashMap<Tid, Thread>,
     pub gil: GilTrack,
+    pub hooks: HookWatch,
     by_pthread: FxHashMap<u64, Tid>,
     by_local_tid: FxHashMap<u32, Tid>,
     /// The ids, local ids and `pthread_t`s of the threads that exited last.
@@ -75,6 +77,7 @@ impl Process {
             image,
             threads: FxHashMap::default(),
             gil: GilTrack::default(),
+            hooks: HookWatch::default(),
             by_pthread: FxHashMap::default(),
             by_local_tid: FxHashMap::default(),
             exited: VecDeque::new(),
@@ -166,6 +169,7 @@ impl Process {
     pub fn close(&mut self, shared: &mut Shared, time: Timestamp) {
         self.names_due = time;
         self.update_names(shared, time);
+        self.read_hooks(shared, time);
         for tid in self.tids() {
             self.close_thread(shared, tid, time);
         }

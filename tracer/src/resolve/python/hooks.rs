@@ -17,8 +17,8 @@ const MONITORING_TOOLS: usize = 6;
 const TOOLS: &[(&str, &str)] = &[("_lsprof.Profiler", "cProfile"), ("coverage.CTracer", "coverage")];
 
 impl Interpreter {
-    /// `thread_of` gives the thread that has a `pthread_t`.
-    pub fn hooks(&self, memory: &Memory, thread_of: impl Fn(u64) -> Option<ThreadId>) -> Vec<Hook> {
+    /// Gives nothing once the interpreter is shutting down or gone. `thread_of` takes a `pthread_t`.
+    pub fn hooks(&self, memory: &Memory, thread_of: impl Fn(u64) -> Option<ThreadId>) -> Option<Vec<Hook>> {
         let objects = self.objects(memory);
         let mut hooks = self.monitoring_tools(objects).unwrap_or_default();
         for state in self.thread_states(memory) {
@@ -33,7 +33,7 @@ impl Interpreter {
                 }
             }
         }
-        hooks
+        (objects.word(self.global_state, self.layout.initialized) as u32 == 1).then_some(hooks)
     }
 
     /// The tools that have asked for events in all code.

@@ -73,7 +73,7 @@ impl Interpreter {
         } else {
             let address = parked.address.wrapping_sub(PAUSE_EVENT);
             let is_within = |start: u64| address.wrapping_sub(start) < PAUSE_WITHIN as u64;
-            if address % 8 != 0 || !(is_within(self.state) || is_within(self.global_state)) {
+            if !address.is_multiple_of(8) || !(is_within(self.state) || is_within(self.global_state)) {
                 return None;
             }
             let pause = self.pause(objects).filter(|pause| pause.address == address);

@@ -23,7 +23,7 @@ fn hooks_are_seen_while_they_are_installed() {
         let (memory, interpreter) = interpreter(process.pid());
         let mut hooks_at = |stage| {
             process.wait_for_line(stage);
-            let hooks = interpreter.hooks(&memory, |thread| main.filter(|_| thread == pthread));
+            let hooks = interpreter.hooks(&memory, |thread| main.filter(|_| thread == pthread)).unwrap();
             process.write_stdin("\n");
             hooks.into_iter().map(|hook| (hook.thread, hook.kind, hook.name)).collect::<Vec<_>>()
         };

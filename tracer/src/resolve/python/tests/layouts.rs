@@ -1,6 +1,4 @@
 use std::collections::BTreeMap;
-use std::fs;
-use std::os::unix::fs::PermissionsExt;
 
 use tracer_common::python::ABSENT;
 use tracer_tests::Scratch;
@@ -59,24 +57,4 @@ fn a_shared_libpython_is_found_once_it_has_started() {
     let modules = ModuleCache::default().modules(Pid(process.pid())).unwrap();
     let module = modules.iter().find(|module| module.range() == interpreter.module_range()).unwrap();
     assert!(module.file_name().starts_with("libpython3.14"));
-}
-
-#[test]
-fn a_future_version_is_refused_by_name() {
-    let Some(python) = debian_python() else { return };
-    let binary = crate::target::Binary::open(fs::File::open(python).unwrap()).unwrap();
-    let version = binary.file_offset(binary.export("Py_Version").unwrap().address).unwrap();
-    let mut bytes = binary.bytes().to_vec();
-    bytes[version as usize + 2] = 99;
-    let scratch = Scratch::new();
-    // A copy by another process, because a file that any of our threads has open for writing cannot run.
-    let future = scratch.path("python");
-    Process::run(Command::new("cp").arg(scratch.write("bytes", bytes)).arg(&future)).assert_status(0);
-    fs::set_permissions(&future, fs::Permissions::from_mode(0o755)).unwrap();
-
-    let process = Process::ready(Command::new(future).args(["-c", IDLE]));
-    let Discovery::Unsupported(message) = discover(process.pid()).1 else { panic!("it was accepted") };
-    assert!(
-        message.starts_with("Python 3.99 is not supported") && message.contains("native tracing goes on")
-    );
 }
