@@ -15,6 +15,7 @@
 //! assert!(query_value::<u64>(&recording.trace, "select count(*) from slice") > 0);
 //! ```
 
+mod cuda;
 mod isolation;
 mod perfetto;
 mod prerequisites;
@@ -25,6 +26,7 @@ mod terminal;
 mod tracer;
 mod wait;
 
+pub use cuda::{CUDA_VERSIONS, FakeCuda, Toolkit, real_libcuda};
 pub use isolation::in_own_process;
 pub use perfetto::{assert_no_faults, queries, query, query_value};
 pub use prerequisites::{

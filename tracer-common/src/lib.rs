@@ -3,4 +3,6 @@
 #![no_std]
 
 pub mod kernel;
+#[cfg(not(target_arch = "bpf"))]
+pub mod gpu;
 pub mod python;

@@ -25,6 +25,30 @@ const FOLDERS: &[(&str, Recipe)] = &[
     ("python-3.14", Recipe::Conda(&["python=3.14"])),
     ("python-3.14t", Recipe::Conda(&["python=3.14", "python-freethreading"])),
     ("torch", Recipe::Conda(&["python=3.11", "pytorch-cpu", "libblas=*=*openblas"])),
+    // NVIDIA's headers and libraries. Those of CUDA 13 include the `crt` headers that all three need.
+    (
+        "cuda-11",
+        Recipe::Pip(&["--no-deps", "nvidia-cuda-cupti-cu11==11.8.87", "nvidia-cuda-runtime-cu11==11.8.89"]),
+    ),
+    (
+        "cuda-12",
+        Recipe::Pip(&[
+            "--no-deps",
+            "nvidia-cuda-cupti-cu12==12.9.79",
+            "nvidia-cuda-runtime-cu12==12.9.79",
+            "nvidia-nvtx-cu12==12.9.79",
+        ]),
+    ),
+    (
+        "cuda-13",
+        Recipe::Pip(&[
+            "--no-deps",
+            "nvidia-cuda-cupti==13.5.76",
+            "nvidia-cuda-runtime==13.5.76",
+            "nvidia-cuda-crt==13.5.*",
+        ]),
+    ),
+    ("cuda-driver", Recipe::Conda(&["--no-deps", "cuda-compat-impl=595.45.04"])),
 ];
 
 /// Debian's packages, each with a command that succeeds when it is not needed.

@@ -2,6 +2,7 @@
 
 mod btf;
 pub mod clock;
+pub mod gpu;
 mod kernel;
 mod record;
 mod settings;

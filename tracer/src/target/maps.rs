@@ -103,7 +103,7 @@ fn open_regular(path: &Path) -> Option<File> {
 }
 
 /// The `/proc` folder of a thread of `pid` that still has the address space: the main thread may have exited.
-pub(super) fn live_proc_dir(pid: Pid) -> PathBuf {
+pub fn live_proc_dir(pid: Pid) -> PathBuf {
     let main = PathBuf::from(format!("/proc/{pid}"));
     let is_live = |dir: &PathBuf| fs::read_link(dir.join("exe")).is_ok();
     if is_live(&main) {

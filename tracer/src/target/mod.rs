@@ -8,5 +8,5 @@ mod maps;
 mod memory;
 
 pub use binary::{Binary, Symbol};
-pub use maps::{Module, ModuleCache};
+pub use maps::{Module, ModuleCache, live_proc_dir};
 pub use memory::Memory;

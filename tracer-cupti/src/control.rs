@@ -1,0 +1,130 @@
+//! Carries out the tracer's requests, on the collector's own thread.
+
+use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::{Mutex, Once, TryLockError};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use nix::sys::signal::{SigSet, SigmaskHow};
+use tracer_common::gpu::{Status, THREAD_NAME};
+
+use crate::channel::Channel;
+use crate::cupti::Library;
+use crate::lifecycle::Lifecycle;
+use crate::{buffers, clock, guarded, nvtx};
+
+/// How often finished records are collected, and how soon the tracer's death is noticed.
+const POLL_PERIOD: Duration = Duration::from_millis(100);
+/// How long an exiting job waits for the collector's thread to come out of CUPTI.
+const EXIT_PATIENCE: Duration = Duration::from_secs(2);
+
+/// After a panic this is poisoned, and CUPTI is left alone.
+static CONTROL: Mutex<Control> =
+    Mutex::new(Control { lifecycle: Lifecycle::new(), session: 0, flushes: 0, owned_at: 0, claimed: false });
+
+struct Control {
+    lifecycle: Lifecycle<Library>,
+    /// The last session that was begun.
+    session: u32,
+    flushes: u32,
+    /// When CUPTI was last known to be the collector's.
+    owned_at: u64,
+    claimed: bool,
+}
+
+impl Control {
+    /// Brings CUPTI in line with what the tracer wants, and returns the doorbell value that this answers.
+    fn step(&mut self, channel: &Channel) -> u32 {
+        let request = &channel.shared.request;
+        let heard = request.doorbell.load(Acquire);
+        let claimed = channel.is_claimed();
+        let wanted = if claimed { request.session.load(Acquire) } else { 0 };
+        let flushes = request.flushes.load(Acquire);
+        if wanted != self.session {
+            nvtx::record(false);
+            self.operate(channel, Lifecycle::stop);
+            if wanted != 0 {
+                self.begin(channel, wanted);
+            }
+        } else if flushes != self.flushes {
+            self.operate(channel, Lifecycle::flush);
+        } else {
+            let now = clock::boot();
+            if self.operate(channel, Lifecycle::poll) {
+                self.owned_at = now;
+            }
+        }
+        if self.claimed && !claimed {
+            channel.release_memory();
+        }
+        (self.session, self.flushes, self.claimed) = (wanted, flushes, claimed);
+        channel.shared.reply.answered.store(heard, Release);
+        heard
+    }
+
+    fn begin(&mut self, channel: &Channel, session: u32) {
+        channel.begin(session);
+        nvtx::record(true);
+        let status = self.lifecycle.start(|| Library::load(channel.named_cupti()));
+        self.owned_at = clock::boot();
+        channel.report(status, self.owned_at);
+        if self.lifecycle.is_recording() {
+            // Handlers run last to first, so this one runs while CUPTI is still whole.
+            static AT_EXIT: Once = Once::new();
+            // SAFETY: the library is linked so that it is never unloaded.
+            AT_EXIT.call_once(|| _ = unsafe { libc::atexit(at_exit) });
+        }
+    }
+
+    /// Runs an operation, and tells the tracer if it finds that CUPTI has been taken.
+    fn operate<T>(&mut self, channel: &Channel, operation: fn(&mut Lifecycle<Library>) -> T) -> T {
+        let was_recording = self.lifecycle.is_recording();
+        let result = operation(&mut self.lifecycle);
+        if was_recording && self.lifecycle.was_taken_over() {
+            channel.report(Status::TakenOver, self.owned_at);
+        }
+        result
+    }
+}
+
+/// Sets the collector up. Under `tracer run` it is recording when this returns, so no launch is missed.
+pub fn launch() {
+    let Some(channel) = Channel::create() else { return };
+    // The job's signals must go to the job's threads, so the threads that start here inherit a full mask.
+    let Ok(mask) = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK) else { return };
+    guarded(|| {
+        // Only the thread can end a session, so none may begin without it. It waits here for the lock.
+        let mut control = CONTROL.lock().ok()?;
+        thread::Builder::new().name(THREAD_NAME.into()).spawn(|| serve(channel)).ok()?;
+        if channel.offer().is_some() {
+            control.step(channel);
+        }
+        channel.publish();
+        Some(())
+    });
+    let _ = mask.thread_set_mask();
+}
+
+fn serve(channel: &Channel) {
+    buffers::ignore_this_thread();
+    while let Ok(mut control) = CONTROL.lock() {
+        let heard = control.step(channel);
+        let limit = control.claimed.then_some(POLL_PERIOD);
+        drop(control);
+        channel.wait(heard, limit);
+    }
+}
+
+extern "C" fn at_exit() {
+    let Some(channel) = Channel::get() else { return };
+    guarded(|| {
+        let began = Instant::now();
+        while began.elapsed() < EXIT_PATIENCE {
+            match CONTROL.try_lock() {
+                Ok(mut control) => return control.operate(channel, Lifecycle::close),
+                Err(TryLockError::WouldBlock) => thread::sleep(Duration::from_millis(1)),
+                Err(TryLockError::Poisoned(_)) => return,
+            }
+        }
+    });
+}

@@ -1,0 +1,266 @@
+//! The calls into CUPTI.
+//!
+//! They are bound by hand, to the copy that the process already has, and take C enums as integers: a newer
+//! CUPTI returns values that an older Rust enum cannot hold.
+
+use std::ffi::{CStr, c_char, c_int, c_void};
+use std::mem::offset_of;
+use std::path::PathBuf;
+use std::ptr;
+use std::sync::OnceLock;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU32};
+
+use cudarc::cupti::sys::{
+    CUpti_ActivityFlag, CUpti_ActivityThreadIdType, CUpti_ApiCallbackSite, CUpti_CallbackData,
+    CUpti_CallbackDomain, CUptiResult,
+};
+
+use crate::lifecycle::{Cupti, Error, Owner};
+use crate::{activity, buffers, clock, locate};
+
+const MULTIPLE_SUBSCRIBERS: Error = CUptiResult::CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED as u32;
+const SYSTEM_THREAD_IDS: u32 = CUpti_ActivityThreadIdType::CUPTI_ACTIVITY_THREAD_ID_TYPE_SYSTEM as u32;
+pub const DRIVER_DOMAIN: u32 = CUpti_CallbackDomain::CUPTI_CB_DOMAIN_DRIVER_API as u32;
+pub const RUNTIME_DOMAIN: u32 = CUpti_CallbackDomain::CUPTI_CB_DOMAIN_RUNTIME_API as u32;
+/// The API version of CUDA 12.6. Before it, `cuptiFinalize` crashes jobs that use CUDA graphs.
+const FIRST_SAFE_TO_FINALIZE: u32 = 24;
+/// A clock this far from the wall clock is not CUPTI's default.
+const FOREIGN_CLOCK_NS: u64 = 10_000_000_000;
+
+type Subscriber = *mut c_void;
+type Callback = unsafe extern "C" fn(*mut c_void, u32, u32, *const u8);
+
+macro_rules! functions {
+    ($($field:ident = $symbol:literal ($($parameter:ty),*);)*) => {
+        pub struct Functions {
+            $($field: unsafe extern "C" fn($($parameter),*) -> u32,)*
+        }
+
+        impl Functions {
+            fn bind(library: &locate::Handle) -> Option<Self> {
+                // SAFETY: these are the signatures in CUPTI's headers, from 11.8 to 13.
+                unsafe { Some(Self { $($field: library.function($symbol)?,)* }) }
+            }
+        }
+    };
+}
+
+functions! {
+    version = c"cuptiGetVersion"(&mut u32);
+    timestamp = c"cuptiGetTimestamp"(&mut u64);
+    subscribe = c"cuptiSubscribe"(&mut Subscriber, Callback, *mut c_void);
+    unsubscribe = c"cuptiUnsubscribe"(Subscriber);
+    enable_domain = c"cuptiEnableDomain"(u32, Subscriber, u32);
+    callback_name = c"cuptiGetCallbackName"(u32, u32, &mut *const c_char);
+    thread_id_type = c"cuptiGetThreadIdType"(&mut u32);
+    set_thread_id_type = c"cuptiSetThreadIdType"(u32);
+    register_clock = c"cuptiActivityRegisterTimestampCallback"(extern "C" fn() -> u64);
+    register_buffers = c"cuptiActivityRegisterCallbacks"(buffers::Request, buffers::Complete);
+    enable = c"cuptiActivityEnable"(u32);
+    disable = c"cuptiActivityDisable"(u32);
+    flush = c"cuptiActivityFlushAll"(u32);
+    next_record = c"cuptiActivityGetNextRecord"(*const u8, usize, &mut *const u8);
+    dropped = c"cuptiActivityGetNumDroppedRecords"(*mut c_void, u32, &mut usize);
+    finalize = c"cuptiFinalize"();
+}
+
+static FUNCTIONS: OnceLock<Functions> = OnceLock::new();
+/// The thread that is to finalize CUPTI from its next API exit callback, or zero.
+static FINALIZER: AtomicU32 = AtomicU32::new(0);
+static FINALIZED: AtomicBool = AtomicBool::new(false);
+
+fn check(result: u32) -> Result<(), Error> {
+    if result == 0 { Ok(()) } else { Err(result) }
+}
+
+pub fn thread_id() -> u32 {
+    nix::unistd::gettid().as_raw() as u32
+}
+
+impl Functions {
+    pub fn get() -> Option<&'static Self> {
+        FUNCTIONS.get()
+    }
+
+    /// Each record in a buffer that CUPTI filled, with all the bytes that follow it.
+    pub fn records<'a>(&self, buffer: &'a [u8]) -> impl Iterator<Item = &'a [u8]> {
+        let mut record = ptr::null();
+        std::iter::from_fn(move || {
+            let previous = record;
+            // SAFETY: `record` is null or what the last call returned for this buffer.
+            check(unsafe { (self.next_record)(buffer.as_ptr(), buffer.len(), &mut record) }).ok()?;
+            buffer.get(record.addr().checked_sub(buffer.as_ptr().addr())?..).filter(|_| record > previous)
+        })
+    }
+
+    pub fn api_name(&self, domain: u32, id: u32) -> Option<&'static CStr> {
+        let mut name = ptr::null();
+        // SAFETY: CUPTI checks the numbers, and returns one of its own constant strings.
+        unsafe {
+            ((self.callback_name)(domain, id, &mut name) == 0 && !name.is_null())
+                .then(|| CStr::from_ptr(name))
+        }
+    }
+
+    /// The records that CUPTI has dropped since the last call.
+    pub fn take_dropped(&self) -> u64 {
+        let mut dropped = 0;
+        // SAFETY: a null context names the global queue, the only one since CUDA 6.
+        unsafe { (self.dropped)(ptr::null_mut(), 0, &mut dropped) };
+        dropped as u64
+    }
+}
+
+pub struct Library {
+    functions: &'static Functions,
+    /// `cuDriverGetVersion`, which does nothing but make CUPTI write a record and call its subscriber.
+    driver_version: unsafe extern "C" fn(&mut c_int) -> u32,
+    ever_enabled: bool,
+    /// Whether asking CUPTI the time read the collector's clock, when that had just been registered.
+    clock_is_telling: bool,
+}
+
+impl Library {
+    pub fn load(named: Option<PathBuf>) -> Option<Self> {
+        // CUPTI 13.2 and later crash in a process without the driver.
+        // SAFETY: this is the signature in the driver's header.
+        let driver_version = unsafe { locate::driver()?.function(c"cuDriverGetVersion") }?;
+        let functions = Functions::bind(&locate::cupti(named)?)?;
+        let functions = FUNCTIONS.get_or_init(|| functions);
+        Some(Self { functions, driver_version, ever_enabled: false, clock_is_telling: false })
+    }
+
+    /// CUPTI's time, or `None` if it comes from the collector's clock.
+    fn time_by_another_clock(&self) -> Option<u64> {
+        let mut time = 0;
+        // SAFETY: `time` is a valid place for the result.
+        (!clock::is_read_by(|| _ = unsafe { (self.functions.timestamp)(&mut time) })).then_some(time)
+    }
+
+    fn call_driver(&self) {
+        // SAFETY: the argument is a valid place for the result, and the call needs no context.
+        unsafe { (self.driver_version)(&mut 0) };
+    }
+
+    fn subscribe(&self) -> Result<Subscriber, Error> {
+        let mut subscriber = ptr::null_mut();
+        // SAFETY: the callback lives as long as the process and ignores its user data.
+        check(unsafe { (self.functions.subscribe)(&mut subscriber, on_api_call, ptr::null_mut()) })?;
+        Ok(subscriber)
+    }
+}
+
+impl Cupti for Library {
+    fn is_in_use(&mut self) -> Result<bool, Error> {
+        // The one subscription is given back at once, so that a profiler that comes later can have it.
+        match self.subscribe() {
+            // SAFETY: the subscriber was just made.
+            Ok(subscriber) => check(unsafe { (self.functions.unsubscribe)(subscriber) })?,
+            Err(MULTIPLE_SUBSCRIBERS) => return Ok(true),
+            Err(error) => return Err(error),
+        }
+        // Kineto need not subscribe, but it leaves its clock and its kind of thread id.
+        let mut ids = 0;
+        // SAFETY: `ids` is a valid place for the result.
+        unsafe { (self.functions.thread_id_type)(&mut ids) };
+        let is_foreign = |time: u64| time != 0 && time.abs_diff(clock::wall()) > FOREIGN_CLOCK_NS;
+        Ok(self.time_by_another_clock().is_some_and(is_foreign)
+            || ids == SYSTEM_THREAD_IDS && !self.ever_enabled)
+    }
+
+    fn enable(&mut self) -> Result<(), Error> {
+        let functions = self.functions;
+        self.ever_enabled = true;
+        clock::set();
+        buffers::begin_session();
+        // SAFETY: the callbacks live as long as the process, and CUPTI checks the numbers.
+        unsafe {
+            check((functions.set_thread_id_type)(SYSTEM_THREAD_IDS))?;
+            check((functions.register_clock)(clock::for_cupti))?;
+            check((functions.register_buffers)(buffers::request, buffers::complete))?;
+            // Kernels come first, and without them there is no point. A device may lack any other kind.
+            check((functions.enable)(activity::KINDS[0]))?;
+            activity::KINDS[1..].iter().for_each(|kind| _ = (functions.enable)(*kind));
+        }
+        self.clock_is_telling = self.time_by_another_clock().is_none();
+        // Shows whether this CUPTI records the canary, while it is surely the collector's.
+        self.poll();
+        Ok(())
+    }
+
+    fn disable(&mut self) {
+        for kind in activity::KINDS {
+            // SAFETY: CUPTI checks the number.
+            unsafe { (self.functions.disable)(kind) };
+        }
+    }
+
+    /// CUPTI tells nobody when its callbacks are replaced, so this looks for two signs of that. Each is
+    /// trusted only once it has been seen to work.
+    fn poll(&mut self) -> Owner {
+        if self.clock_is_telling && self.time_by_another_clock().is_some() {
+            return Owner::Another;
+        }
+        let before = buffers::tally();
+        self.call_driver();
+        // SAFETY: the callbacks are registered.
+        unsafe { (self.functions.flush)(0) };
+        let after = buffers::tally();
+        if (after.requested, after.completed) != (before.requested, before.completed) {
+            Owner::Collector
+        } else if after.requested != after.completed {
+            Owner::Unknown
+        } else if after.saw_canary {
+            Owner::Another
+        } else {
+            Owner::Collector
+        }
+    }
+
+    fn force_flush(&mut self) -> bool {
+        let before = buffers::tally().completed;
+        // SAFETY: the callbacks are registered.
+        buffers::as_forced(|| {
+            _ = unsafe { (self.functions.flush)(CUpti_ActivityFlag::CUPTI_ACTIVITY_FLAG_FLUSH_FORCED as u32) }
+        });
+        let after = buffers::tally();
+        after.completed != before || after.completed == after.requested
+    }
+
+    /// Finalizing belongs in an API exit callback, and waits for the GPU. So the collector makes the call
+    /// itself, and no thread of the job is the one that waits.
+    fn finalize(&mut self) {
+        let mut version = 0;
+        // SAFETY: `version` is a valid place for the result.
+        unsafe { (self.functions.version)(&mut version) };
+        if version < FIRST_SAFE_TO_FINALIZE || buffers::gpu_seems_stuck() {
+            return;
+        }
+        let Ok(subscriber) = self.subscribe() else { return };
+        FINALIZER.store(thread_id(), Relaxed);
+        // SAFETY: the subscriber was just made.
+        unsafe { (self.functions.enable_domain)(1, subscriber, DRIVER_DOMAIN) };
+        self.call_driver();
+        FINALIZER.store(0, Relaxed);
+        if !FINALIZED.swap(false, Relaxed) {
+            // SAFETY: without a finalize, the subscriber is still valid.
+            unsafe { (self.functions.unsubscribe)(subscriber) };
+        }
+    }
+}
+
+unsafe extern "C" fn on_api_call(_: *mut c_void, domain: u32, _: u32, data: *const u8) {
+    if domain != DRIVER_DOMAIN || FINALIZER.load(Relaxed) != thread_id() {
+        return;
+    }
+    // SAFETY: in this domain the data is a `CUpti_CallbackData`.
+    let site = unsafe { data.add(offset_of!(CUpti_CallbackData, callbackSite)).cast::<u32>().read() };
+    if site == CUpti_ApiCallbackSite::CUPTI_API_EXIT as u32
+        && let Some(functions) = Functions::get()
+    {
+        FINALIZER.store(0, Relaxed);
+        // SAFETY: this is where CUPTI's manual says to call it.
+        FINALIZED.store(unsafe { (functions.finalize)() } == 0, Relaxed);
+    }
+}
