@@ -4,6 +4,7 @@ use anyhow::Result;
 use clap::Args;
 
 use super::recording::{RecordingFlags, ends_recording};
+use crate::capture::gpu::{GpuCapture, GpuOptions};
 use crate::launch::{Caller, Signals};
 use crate::record::{Recorder, Session, StatusLine, say};
 use crate::target::identity;
@@ -19,6 +20,11 @@ pub struct Attach {
     pids: Vec<u32>,
     #[command(flatten)]
     recording: RecordingFlags,
+    /// Load the GPU collector into CUDA processes that were not started with it. This stops one thread for an instant
+    #[arg(long, conflicts_with = "no_gpu")]
+    inject: bool,
+    #[command(flatten)]
+    gpu: GpuOptions,
 }
 
 impl Attach {
@@ -29,6 +35,7 @@ impl Attach {
         let (trace, results) = self.recording.open(&caller, pids[0], rank)?;
         let signals = Signals::block()?;
         let mut session = Session::new()?;
+        session.gpu = Some(GpuCapture::new(&self.gpu).injecting(self.inject));
         session.attach(&pids)?;
 
         let mut recorder = Recorder::new(session, trace.begin()?, StatusLine::new());

@@ -2,6 +2,7 @@
 
 mod attach;
 mod diff;
+mod env;
 mod outputs;
 mod recording;
 mod report;
@@ -34,6 +35,7 @@ enum Command {
     Run(run::Run),
     Report(report::Report),
     Diff(diff::Diff),
+    Env(env::Env),
 }
 
 /// Runs the command line of this process, and returns its exit status.
@@ -42,6 +44,7 @@ pub fn main() -> ExitCode {
         Command::Attach(command) => command.execute(),
         Command::Run(command) => command.execute(),
         Command::Report(command) => command.execute(),
+        Command::Env(command) => command.execute(),
         Command::Diff(command) => command.execute(),
     };
     ExitCode::from(outcome.unwrap_or_else(|error| {

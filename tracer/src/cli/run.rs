@@ -9,6 +9,7 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
 use super::recording::{RecordingFlags, Results, ends_recording};
 use super::status;
+use crate::capture::gpu::{GpuCapture, GpuOptions};
 use crate::launch::{Caller, Job, Output, Signals};
 use crate::record::{Recorder, Session, StatusLine, say};
 use crate::target::identity;
@@ -22,6 +23,8 @@ use crate::target::identity;
 pub struct Run {
     #[command(flatten)]
     recording: RecordingFlags,
+    #[command(flatten)]
+    gpu: GpuOptions,
     /// The command and its arguments
     #[arg(required = true, trailing_var_arg = true)]
     command: Vec<OsString>,
@@ -33,12 +36,14 @@ impl Run {
         if caller.lost_environment() {
             say("sudo is gone, so the command gets only the variables that sudo let through");
         }
-        let mut job = Job::spawn(&self.command, &caller, &[])?;
+        let mut gpu = GpuCapture::new(&self.gpu);
+        let mut job = Job::spawn(&self.command, &caller, &gpu.environment(caller.environment())?)?;
         let rank =
             identity::rank(|name| Some(caller.environment().get(OsStr::new(name))?.to_str()?.to_owned()));
         let (trace, results) = self.recording.open(&caller, job.pid(), rank)?;
         let signals = Signals::block()?;
         let mut session = Session::new()?;
+        session.gpu = Some(gpu);
         session.await_exec(job.pid())?;
         if let Err(failure) = job.release() {
             say(&failure);

@@ -6,6 +6,8 @@ use anyhow::Result;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tracer_common::kernel::Loss;
 
+use super::say;
+use crate::capture::gpu::GpuCapture;
 use crate::capture::{Kernel, clock};
 use crate::model::{Event, Pid, Recording, Source};
 use crate::resolve::{Change, Resolver};
@@ -16,6 +18,8 @@ const SAMPLE_PERIOD: Duration = Duration::from_nanos(1_000_000_000 / 99);
 pub struct Session {
     pub kernel: Kernel,
     pub resolver: Resolver,
+    /// Set it before any process is added.
+    pub gpu: Option<GpuCapture>,
     lost: [u64; Loss::ALL.len()],
 }
 
@@ -24,8 +28,12 @@ impl Session {
         // Each traced process and each of its libraries takes a descriptor. The old limit may still do.
         let _ = getrlimit(Resource::RLIMIT_NOFILE)
             .and_then(|(_, most)| setrlimit(Resource::RLIMIT_NOFILE, most, most));
-        let mut session =
-            Self { kernel: Kernel::load()?, resolver: Resolver::default(), lost: Default::default() };
+        let mut session = Self {
+            kernel: Kernel::load()?,
+            resolver: Resolver::default(),
+            gpu: None,
+            lost: Default::default(),
+        };
         session.resolver.emit(Event::Start(Recording {
             time: clock::now(),
             unix_ns: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64,
@@ -74,11 +82,19 @@ impl Session {
             self.resolver.tick(time);
         }
         self.apply_changes()?;
+        if let Some(gpu) = &mut self.gpu {
+            gpu.drain(&mut |event| self.resolver.emit(event));
+        }
         Ok(caught_up)
     }
 
     fn apply_changes(&mut self) -> Result<()> {
         for change in self.resolver.take_changes() {
+            match (&change, &mut self.gpu) {
+                (Change::Mapped(pid), Some(gpu)) => gpu.watch(*pid, self.resolver.modules(*pid)),
+                (Change::Gone(pid), Some(gpu)) => gpu.forget(*pid),
+                _ => {}
+            }
             match change {
                 Change::Python(pid, runtime) => self.kernel.set_python(pid, runtime)?,
                 Change::Mapped(_) | Change::Gone(_) => {}
@@ -107,6 +123,10 @@ impl Session {
         self.kernel.stop();
         let time = clock::now();
         while !self.pump()? {}
+        if let Some(mut gpu) = self.gpu.take() {
+            let saved = gpu.finish(&mut |event| self.resolver.emit(event));
+            say(format_args!("INFO saved {saved} GPU records"));
+        }
         self.resolver.finish(&self.kernel.threads()?, time);
         self.count_losses();
         self.resolver.emit(Event::End { time });

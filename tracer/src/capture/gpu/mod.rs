@@ -13,11 +13,11 @@ mod rendezvous;
 mod translate;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::mem::{self, Discriminant};
 use std::path::{self, PathBuf};
+use std::thread;
 use std::time::{Duration, Instant};
-use std::{env, thread};
 
 use anyhow::Result;
 use tracer_common::gpu::{CUPTI_VARIABLE, DESCRIPTOR_SYMBOL, LIBRARY_STEM, RENDEZVOUS_VARIABLE};
@@ -27,6 +27,7 @@ use self::link::Link;
 use self::reason::Reason;
 use self::rendezvous::Rendezvous;
 use super::clock;
+use crate::launch::Environment;
 use crate::model::{Address, Event, Notice, Pid, Source, Timestamp};
 use crate::target::{Memory, Module};
 
@@ -34,11 +35,7 @@ use crate::target::{Memory, Module};
 const ANSWER_PATIENCE: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Debug, Default, clap::Args)]
-#[command(next_help_heading = "GPU")]
 pub struct GpuOptions {
-    /// Load the GPU collector into CUDA processes that were not started with it
-    #[arg(long, conflicts_with = "no_gpu")]
-    pub inject: bool,
     /// Leave CUPTI alone: neither load nor wake the GPU collector
     #[arg(long)]
     pub no_gpu: bool,
@@ -60,6 +57,7 @@ enum Stage {
 
 pub struct GpuCapture {
     options: GpuOptions,
+    inject: bool,
     rendezvous: Option<Rendezvous>,
     stages: BTreeMap<Pid, Stage>,
     links: Vec<Link>,
@@ -76,6 +74,7 @@ impl GpuCapture {
         let cupti = options.cupti.as_ref().map(|file| path::absolute(file).unwrap_or_else(|_| file.clone()));
         Self {
             options: GpuOptions { cupti, ..options.clone() },
+            inject: false,
             rendezvous: None,
             stages: BTreeMap::new(),
             links: Vec::new(),
@@ -86,8 +85,13 @@ impl GpuCapture {
         }
     }
 
+    /// Whether to load the collector into processes that have the driver but no collector.
+    pub fn injecting(self, inject: bool) -> Self {
+        Self { inject, ..self }
+    }
+
     /// The variables that make a new job load the collector and record from its first CUDA call.
-    pub fn environment(&mut self) -> Result<Vec<(OsString, OsString)>> {
+    pub fn environment(&mut self, inherited: &Environment) -> Result<Vec<(OsString, OsString)>> {
         if self.options.no_gpu {
             return Ok(Vec::new());
         }
@@ -101,7 +105,7 @@ impl GpuCapture {
         };
         let mut variables = Vec::new();
         for name in install::VARIABLES {
-            match env::var_os(name).filter(|path| install::is_another_tool(path)) {
+            match inherited.get(OsStr::new(name)).filter(|path| install::is_another_tool(path)) {
                 None => variables.push((name.into(), library.clone().into())),
                 Some(path) if name == install::DRIVER_VARIABLE => {
                     self.fallback = Reason::OtherInjection(path.into());
@@ -181,11 +185,8 @@ impl GpuCapture {
         let unfinished =
             injecting.map(|(pid, _)| Reason::NotInjected(*pid, "the recording ended first".into()));
         let explained = !matches!(self.fallback, Reason::NotInstalled(_) | Reason::OtherInjection(_));
-        let bare = self
-            .bare
-            .first()
-            .filter(|_| explained && !self.options.inject)
-            .map(|pid| Reason::NoCollector(*pid));
+        let bare =
+            self.bare.first().filter(|_| explained && !self.inject).map(|pid| Reason::NoCollector(*pid));
         for reason in [silent, unfinished, bare].into_iter().flatten() {
             self.say(clock::now(), reason, emit);
         }
@@ -212,7 +213,7 @@ impl GpuCapture {
     fn advance(&mut self, pid: Pid, stage: Stage, emit: &mut dyn FnMut(Event)) -> Result<Stage, Reason> {
         let not_injected = |error: anyhow::Error| Reason::NotInjected(pid, format!("{error:#}"));
         match stage {
-            Stage::Bare(modules) if self.options.inject => {
+            Stage::Bare(modules) if self.inject => {
                 Injection::begin(pid, modules).map(Stage::Injecting).map_err(not_injected)
             }
             Stage::Injecting(mut injection) => {
