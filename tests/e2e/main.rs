@@ -1,3 +1,5 @@
 //! End-to-end tests: real processes, the real kernel and Perfetto's real processor.
 
+mod bad_input;
 mod python;
+mod run;

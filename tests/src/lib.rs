@@ -31,7 +31,7 @@ pub use isolation::in_own_process;
 pub use perfetto::{assert_no_faults, queries, query, query_value};
 pub use prerequisites::{
     PYTHONS, cache, cached, debian_python, full, gpu_traces, missing, program, python, repository, root,
-    torch_python,
+    skip, torch_python,
 };
 pub use process::{Finished, Process};
 pub use scratch::Scratch;

@@ -61,7 +61,7 @@ pub fn root() -> Option<()> {
 /// nothing installs, so their absence skips the test even in CI.
 pub fn gpu_traces() -> Option<PathBuf> {
     let Some(folder) = env::var_os("TRACER_GPU_TRACES").map(PathBuf::from) else {
-        say_skipped("TRACER_GPU_TRACES is not set");
+        skip("TRACER_GPU_TRACES is not set");
         return None;
     };
     assert!(folder.is_dir(), "TRACER_GPU_TRACES names {}, which is not a folder", folder.display());
@@ -77,7 +77,7 @@ pub fn full() -> bool {
 pub fn missing<T>(reason: &str) -> Option<T> {
     let reason = format!("{reason}; run `cargo xtask test`");
     assert!(env::var_os("CI").is_none_or(|value| value != "true"), "CI may not skip this test: {reason}");
-    say_skipped(&reason);
+    skip(&reason);
     None
 }
 
@@ -85,7 +85,8 @@ fn existing(path: PathBuf) -> Option<PathBuf> {
     if path.exists() { Some(path) } else { missing(&format!("{} is missing", path.display())) }
 }
 
-fn say_skipped(reason: &str) {
+/// Says that the test is skipped, for a reason that no install can mend.
+pub fn skip(reason: &str) {
     let line = format!("SKIPPED {}: {reason}\n", std::thread::current().name().unwrap_or("a test"));
     // Not `eprintln!`, which the harness hides for a test that passes.
     let _ = std::io::stderr().write_all(line.as_bytes());

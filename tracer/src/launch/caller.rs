@@ -1,6 +1,7 @@
 //! The user on whose behalf the tracer runs.
 
-use std::collections::BTreeMap;
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet};
 use std::env;
 use std::ffi::{OsStr, OsString};
 use std::path::Path;
@@ -21,6 +22,8 @@ pub struct Caller {
     pub(super) identity: Option<Identity>,
     pub(super) sudo: Option<Sudo>,
     environment: Environment,
+    /// The device and inode of each file that is an output.
+    outputs: RefCell<BTreeSet<(u64, u64)>>,
 }
 
 impl Caller {
@@ -35,7 +38,7 @@ impl Caller {
 
     pub(super) fn from_environment(own: Environment) -> Result<Self> {
         if !geteuid().is_root() || !own.contains_key(OsStr::new("SUDO_UID")) {
-            return Ok(Self { identity: None, sudo: None, environment: own });
+            return Ok(Self { identity: None, sudo: None, environment: own, outputs: RefCell::default() });
         }
         let uid = Uid::from_raw(id_in(&own, "SUDO_UID")?);
         let gid = Gid::from_raw(id_in(&own, "SUDO_GID")?);
@@ -47,7 +50,7 @@ impl Caller {
             Some(sudo) => sudo.callers_environment(own),
             None => in_name_of(user, own),
         };
-        Ok(Self { identity, sudo, environment })
+        Ok(Self { identity, sudo, environment, outputs: RefCell::default() })
     }
 
     pub fn uid(&self) -> u32 {
@@ -72,7 +75,13 @@ impl Caller {
     /// Opens a file with the caller's rights, as theirs if it is new. `-` means stdout. Like a shell's
     /// redirection, this waits for a FIFO to have a reader.
     pub fn create_output(&self, path: impl AsRef<Path>) -> Result<Output> {
-        Output::open(path.as_ref(), self.identity.clone())
+        let output = Output::open(path.as_ref(), self.identity.clone())?;
+        ensure!(
+            output.file_id().is_none_or(|id| self.outputs.borrow_mut().insert(id)),
+            "{} is the same file as another output. Give each its own",
+            path.as_ref().display()
+        );
+        Ok(output)
     }
 }
 

@@ -80,7 +80,7 @@ pub fn fork_held(
     let mut status = Failure::Identity.status();
     if childs_end.read_exact(&mut [0]).is_ok() {
         let (failure, errno) = match assumed {
-            Ok(()) => exec_first(&paths, &argv, &envp),
+            Ok(()) => exec_first(&paths, is_path(program), &argv, &envp),
             Err(errno) => (Failure::Identity, errno),
         };
         status = failure.status();
@@ -152,8 +152,13 @@ fn restore_signals() {
     let _ = SigSet::empty().thread_set_mask();
 }
 
-/// Returns only if none of `paths` can be run.
-fn exec_first(paths: &[CString], argv: &[*const c_char], envp: &[*const c_char]) -> (Failure, Errno) {
+/// Returns only if none of `paths` can be run. `named` says that the user gave the path itself.
+fn exec_first(
+    paths: &[CString],
+    named: bool,
+    argv: &[*const c_char],
+    envp: &[*const c_char],
+) -> (Failure, Errno) {
     let mut outcome = (Failure::NotFound, Errno::ENOENT);
     for path in paths {
         // SAFETY: both arrays end in a null pointer and point to live strings. Given a path with a slash, this
@@ -165,7 +170,7 @@ fn exec_first(paths: &[CString], argv: &[*const c_char], envp: &[*const c_char])
             (true, Errno::EACCES) => outcome = (Failure::NotExecutable, errno),
             (true, _) => return (Failure::NotExecutable, errno),
             // A closed folder is skipped in a search, but is the fault when the user named it.
-            (false, Errno::EACCES) if paths.len() == 1 => outcome = (Failure::NotExecutable, errno),
+            (false, Errno::EACCES) if named => outcome = (Failure::NotExecutable, errno),
             (false, _) => {}
         }
     }

@@ -29,6 +29,10 @@ enum Origin {
 }
 
 impl Output {
+    pub fn means_stdout(path: &Path) -> bool {
+        matches!(path.to_str(), Some("-" | "/dev/stdout" | "/dev/fd/1" | "/proc/self/fd/1"))
+    }
+
     pub(super) fn open(path: &Path, identity: Option<Identity>) -> Result<Self> {
         let opened = match inherited(path) {
             Some(file) => file.map(|file| (file, Origin::Inherited)),
@@ -36,6 +40,13 @@ impl Output {
         };
         let (file, origin) = opened.map_err(|error| explain(path, &error, identity.as_ref()))?;
         Ok(Self { file, path: path.into(), origin, identity })
+    }
+
+    /// The device and inode, unless it is a stream or a device, which outputs can share.
+    pub(super) fn file_id(&self) -> Option<(u64, u64)> {
+        let file =
+            self.file.metadata().ok().filter(|file| file.is_file() && self.origin != Origin::Inherited)?;
+        Some((file.dev(), file.ino()))
     }
 
     /// Empties the file and hands it over for writing.
@@ -71,7 +82,7 @@ impl Drop for Output {
 /// a terminal that belongs to root.
 fn inherited(path: &Path) -> Option<io::Result<File>> {
     let duplicate = match path.to_str()? {
-        "-" | "/dev/stdout" | "/dev/fd/1" | "/proc/self/fd/1" => io::stdout().as_fd().try_clone_to_owned(),
+        _ if Output::means_stdout(path) => io::stdout().as_fd().try_clone_to_owned(),
         "/dev/stderr" | "/dev/fd/2" | "/proc/self/fd/2" => io::stderr().as_fd().try_clone_to_owned(),
         _ => return None,
     };
