@@ -36,7 +36,7 @@ pub fn report(trace: &Path) -> (serde_json::Value, Vec<String>) {
 }
 
 /// Every kind of event, from a host whose boot clock was zero at `booted_ns` after that of the [`prelude`].
-fn recording(host: &str, booted_ns: u64, rank: u32) -> Vec<Event> {
+pub fn recording(host: &str, booted_ns: u64, rank: u32) -> Vec<Event> {
     let mut events = prelude();
     if let [Event::Start(start), Event::Process(process), ..] = &mut events[..] {
         (start.host, process.rank, process.parent) = (host.into(), Some(rank), Some(Pid(9)));

@@ -1,6 +1,7 @@
 //! Tests of the trace as a whole, on events that the tests make up.
 
 mod files;
+mod manual;
 mod merge;
 mod profile;
 mod scene;
