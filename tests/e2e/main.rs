@@ -1,5 +1,6 @@
 //! End-to-end tests: real processes, the real kernel and Perfetto's real processor.
 
 mod bad_input;
+mod merge;
 mod python;
 mod run;

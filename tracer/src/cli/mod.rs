@@ -3,6 +3,7 @@
 mod attach;
 mod diff;
 mod env;
+mod merge;
 mod outputs;
 mod recording;
 mod report;
@@ -36,6 +37,7 @@ enum Command {
     Report(report::Report),
     Diff(diff::Diff),
     Env(env::Env),
+    Merge(merge::Merge),
 }
 
 /// Runs the command line of this process, and returns its exit status.
@@ -46,6 +48,7 @@ pub fn main() -> ExitCode {
         Command::Report(command) => command.execute(),
         Command::Env(command) => command.execute(),
         Command::Diff(command) => command.execute(),
+        Command::Merge(command) => command.execute(),
     };
     ExitCode::from(outcome.unwrap_or_else(|error| {
         say(format_args!("{error:#}"));

@@ -1,0 +1,56 @@
+//! `tracer merge`
+
+use std::io::{self, IsTerminal};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use clap::Args;
+
+use super::status;
+use crate::launch::Caller;
+use crate::record::say;
+use crate::trace;
+
+/// Join the traces of several ranks or hosts, and torch.profiler's files, into one trace
+#[derive(Args)]
+#[command(after_help = "Example:\n  tracer merge node*.pftrace rank*.pt.trace.json.gz -o job.pftrace")]
+pub struct Merge {
+    /// Traces, and torch.profiler's JSON files, plain or gzipped
+    #[arg(required = true, value_name = "TRACE")]
+    traces: Vec<PathBuf>,
+    /// Where to write the merged trace. - means stdout
+    #[arg(short, long, value_name = "FILE")]
+    output: PathBuf,
+}
+
+impl Merge {
+    pub fn execute(self) -> Result<u8> {
+        let shown = self.output.display();
+        let identity = |path: &Path| path.metadata().ok().map(|file| (file.dev(), file.ino()));
+        let overwritten = identity(&self.output);
+        ensure!(
+            overwritten.is_none() || self.traces.iter().all(|trace| identity(trace) != overwritten),
+            "{shown} is one of the inputs, and would be lost: choose another path for -o"
+        );
+        let output = Caller::detect()?.create_output(&self.output)?;
+        let merge = trace::Merge::survey(&self.traces, self.progress("reading"))?;
+        merge.warnings().iter().for_each(|warning| say(format_args!("{warning}")));
+        let file = output.begin()?;
+        ensure!(!file.is_terminal(), "a trace is not text: give -o a file, or redirect stdout");
+        merge.write(file, self.progress("merging")).with_context(|| format!("{shown} is incomplete"))?;
+        say(format_args!("wrote {shown}"));
+        Ok(status::OK)
+    }
+
+    /// On a terminal, prints a line for each input.
+    fn progress(&self, verb: &'static str) -> impl FnMut(&Path) + use<> {
+        let (mut number, total) = (0, self.traces.len());
+        move |path| {
+            number += 1;
+            if io::stderr().is_terminal() {
+                say(format_args!("{verb} {} ({number} of {total})", path.display()));
+            }
+        }
+    }
+}
