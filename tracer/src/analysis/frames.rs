@@ -43,6 +43,8 @@ const WORK_QUEUES: &[(&str, &str)] = &[
     ("/sync/mpsc.rs", "recv"),
 ];
 
+const WORKER_MODULE: &str = "/multiprocessing/process.py";
+
 const DATA_LOADERS: &[&str] = &["/torch/utils/data/", "/torchdata/"];
 
 pub fn interest(frame: &Frame) -> Interest {
@@ -146,9 +148,23 @@ pub fn describe(frame: &Frame) -> String {
     }
 }
 
+/// Whether this is where a forked Python worker begins. The frames further out are its parent's.
+pub fn starts_worker(frame: &Frame) -> bool {
+    frame.function.ends_with("_bootstrap")
+        && frame.file.as_ref().is_some_and(|file| file.ends_with(WORKER_MODULE))
+}
+
 /// The frame that stands for a whole stack: the innermost of the most interesting ones.
 pub fn call_site<'a>(innermost_first: impl IntoIterator<Item = &'a Frame>) -> Option<&'a Frame> {
-    innermost_first.into_iter().min_by_key(|frame| std::cmp::Reverse(interest(frame)))
+    let rank = |frame: &&Frame| {
+        // Where all is noise, a queue's feeder still says more than the futex that it sleeps on.
+        let python = frame
+            .file
+            .as_ref()
+            .filter(|_| frame.origin == Origin::Python && interest(frame) == Interest::Noise);
+        std::cmp::Reverse((interest(frame), python.map(|file| !file.ends_with("/threading.py"))))
+    };
+    innermost_first.into_iter().take_while(|frame| !starts_worker(frame)).min_by_key(rank)
 }
 
 /// Whether the stack ends in a queue's or a pool's wait for the next task.
@@ -208,6 +224,19 @@ mod tests {
         ];
         assert_eq!(call_site(&stack).map(describe).unwrap(), "step (train.py:7)");
         assert_eq!(call_site(&stack[..3]).map(describe).unwrap(), "c10::alloc_cpu");
+    }
+
+    #[test]
+    fn a_forked_worker_is_not_placed_in_its_parents_code() {
+        let python = |function, file| frame(Origin::Python, function, Some(file));
+        let stack = [
+            frame(Origin::System, "futex_wait", None),
+            python("Condition.wait", "/usr/lib/python3.11/threading.py"),
+            python("Queue.get", "/usr/lib/python3.11/multiprocessing/queues.py"),
+            python("BaseProcess._bootstrap", "/usr/lib/python3.11/multiprocessing/process.py"),
+            python("main", "/job/train.py"),
+        ];
+        assert_eq!(call_site(&stack), Some(&stack[2]));
     }
 
     #[test]

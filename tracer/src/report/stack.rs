@@ -15,8 +15,15 @@ const MOST_LINES: usize = 14;
 
 /// Drops noise, and folds long runs of library frames and of recursion.
 pub fn fold(stack: &[Frame]) -> Vec<Line> {
+    let stack = stack.split_inclusive(frames::starts_worker).next().unwrap_or_default();
     let Some(first) = stack.iter().position(|frame| frames::interest(frame) > Interest::Noise) else {
-        return stack.iter().take(4).map(line).collect();
+        let has_python = stack.iter().any(|frame| frame.origin == Origin::Python);
+        return stack
+            .iter()
+            .filter(|frame| !has_python || frame.origin == Origin::Python)
+            .take(4)
+            .map(line)
+            .collect();
     };
     let mut lines: Vec<Line> = entry_point(&stack[..first], &stack[first]).map(line).into_iter().collect();
     let kept: Vec<&Frame> = stack.iter().filter(|frame| frames::interest(frame) > Interest::Noise).collect();
@@ -52,4 +59,35 @@ fn entry_point<'a>(noise: &'a [Frame], caller: &Frame) -> Option<&'a Frame> {
 fn line(frame: &Frame) -> Line {
     let location = if frame.origin == Origin::Interpreter { None } else { frames::location(frame) };
     Line::Frame { function: frames::short_function(&frame.function), location: location.unwrap_or_default() }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::analysis::script::frame;
+
+    fn folded(stack: &str) -> String {
+        let lines = fold(&stack.split(", ").map(frame).collect::<Vec<_>>());
+        let text = |line| match line {
+            Line::Frame { function: text, .. } | Line::Folded(text) => text,
+        };
+        lines.into_iter().map(text).collect::<Vec<_>>().join(", ")
+    }
+
+    #[test]
+    fn noise_goes_but_for_the_call_that_leads_into_it() {
+        let native =
+            "futex libc.so, take_gil python, PyGILState_Ensure python, done a.c:1, start_thread libc.so";
+        assert_eq!(folded(native), "PyGILState_Ensure, done");
+        let queue = "futex libc.so, wait /lib/python3.9/threading.py:1, get /lib/python3.9/queue.py:2";
+        assert_eq!(folded(&format!("{queue}, _PyEval python, work a.py:3")), "get, work");
+        assert_eq!(folded(queue), "wait, get");
+    }
+
+    #[test]
+    fn library_frames_and_recursion_are_folded() {
+        let torch: String = (0..30).map(|n| format!("op{n} libtorch.so, ")).collect();
+        let stack = format!("{torch}{}main a.py:9", "walk a.py:2, ".repeat(50));
+        assert_eq!(folded(&stack), "op0, op1, op2, … 26 frames, op29, walk, … 48 frames, walk, main");
+    }
 }

@@ -114,7 +114,8 @@ fn gils(out: &mut String, tables: &Tables) {
         } else {
             String::new()
         };
-        for thread in threads.iter().take(MOST_ROWS) {
+        let notable = threads.iter().take_while(|thread| use_ns(thread) >= span_ns / 100).count();
+        for thread in &threads[..notable.clamp(1, MOST_ROWS)] {
             let waits = thread.waited(WaitKind::Gil);
             let figures =
                 [percent(thread.gil_held_ns, span_ns), percent(waits.ns, span_ns), number(waits.count)];

@@ -1,5 +1,7 @@
 //! Python threads that spend their time queueing for the GIL.
 
+use std::collections::BTreeSet;
+
 use super::{Detector, Facts, major, waiting};
 use crate::analysis::tally::{Amount, Blocker, GilUse, LockUse, Site, ThreadUse, sum};
 use crate::analysis::{frames, words};
@@ -22,17 +24,13 @@ impl Detector for GilContention {
 }
 
 fn judge(lock: &LockUse, gil: &GilUse, facts: &Facts) -> Option<Finding> {
-    let working_ns = facts.working_time_if_contended(lock, LEAST_PERCENT)?;
+    let contention = facts.contention(lock, LEAST_PERCENT)?;
     let holders = &lock.holders;
     let blamed_ns = sum(holders.iter().map(|site| site.ns));
-    let convoy = convoy(gil, facts);
+    let holder_blocks = holders.first().is_some_and(|site| blocks(site, gil));
+    let convoy = convoy(gil, facts).filter(|_| !holder_blocks);
 
-    let mut summary = format!(
-        "{} {} for the GIL, {} of the working time",
-        facts.subject(&Site::by_thread(&lock.waiters), "wait"),
-        words::duration(lock.lost_ns()),
-        words::percent(lock.lost_ns(), working_ns),
-    );
+    let mut summary = format!("{} ({}) to the GIL", contention.loses, words::duration(lock.lost_ns()));
     if let Some(site) = holders.first().filter(|site| site.frame.is_some()) {
         let how_often = if site.ns > blamed_ns / 2 { "mostly" } else { "most often" };
         summary += &format!(", {how_often} while {} holds it", site.describe());
@@ -42,19 +40,24 @@ fn judge(lock: &LockUse, gil: &GilUse, facts: &Facts) -> Option<Finding> {
         summary += &format!("; in this convoy {name} pays {each} to get it back after a blocking call");
     }
 
-    let waiters = major(&lock.waiters).map(|site| {
-        let rest = format!("{} for the GIL here{}", words::duration(site.ns), shares(site, facts));
-        waiting(facts.at(site, "wait", &rest), WaitKind::Gil, Some(&lock.name), holders)
-    });
-    let holding = major(holders).map(|site| {
-        let share = words::percent(site.ns, blamed_ns);
-        facts.at(site, "hold", &format!("it here for {share} of the waiting{}", shares(site, facts)))
-    });
+    let mut introduced = BTreeSet::new();
+    let mut shares_once =
+        |site: &Site| if introduced.insert(site.thread()) { shares(site, facts) } else { String::new() };
+    let mut threads = Vec::new();
+    for site in major(&lock.waiters) {
+        let rest = format!("{} for the GIL here{}", words::duration(site.ns), shares_once(site));
+        threads.push(waiting(facts.at(site, "wait", &rest), WaitKind::Gil, Some(&lock.name), holders));
+    }
+    for site in major(holders) {
+        let rest =
+            format!("it here for {} of the waiting{}", words::percent(site.ns, blamed_ns), shares_once(site));
+        threads.push(facts.at(site, "hold", &rest));
+    }
     Some(Finding {
         kind: FindingKind::GilContention,
         summary: facts.summary(lock.pid, &summary),
-        advice: advice(holders.first(), gil, convoy.is_some(), facts),
-        threads: waiters.chain(holding).collect(),
+        advice: advice(holders.first(), holder_blocks, convoy.is_some(), facts) + &contention.caveat,
+        threads,
         lost_ns: Some(lock.lost_ns()),
     })
 }
@@ -66,7 +69,7 @@ fn shares(site: &Site, facts: &Facts) -> String {
     };
     let of_span = |ns| words::percent(ns, thread.span_ns());
     format!(
-        " (overall it holds {} and waits {})",
+        " (overall: holding {}, waiting {})",
         of_span(thread.gil_held_ns),
         of_span(thread.waited(WaitKind::Gil).ns)
     )
@@ -82,18 +85,19 @@ fn convoy<'a>(gil: &GilUse, facts: &'a Facts) -> Option<(&'a ThreadUse, Amount)>
         .max_by_key(|(_, slow)| slow.ns)
 }
 
-fn advice(holder: Option<&Site>, gil: &GilUse, is_convoy: bool, facts: &Facts) -> String {
+/// Whether the holder mostly sleeps at this site, rather than runs.
+fn blocks(site: &Site, gil: &GilUse) -> bool {
+    let waits = gil.blocks.iter().filter(|block| matches!(block.blocker, Blocker::Wait(_)));
+    let victims = waits.filter(|block| block.site.frame == site.frame).flat_map(|block| &block.victims);
+    sum(victims.map(|victim| victim.ns)) > site.ns / 2
+}
+
+fn advice(holder: Option<&Site>, holder_blocks: bool, is_convoy: bool, facts: &Facts) -> String {
     let Some((site, stack)) = holder.and_then(|site| Some((site, site.stack?))) else {
         return "only one thread runs Python at a time: move CPU-bound work to other processes.".to_owned();
     };
     let place = site.describe();
-    let blocks = gil.blocks.iter().filter(|block| matches!(block.blocker, Blocker::Wait(_)));
-    if sum(blocks
-        .filter(|block| block.site.frame == site.frame)
-        .flat_map(|block| &block.victims)
-        .map(|v| v.ns))
-        > site.ns / 2
-    {
+    if holder_blocks {
         return format!("{place} blocks with the GIL held: release the GIL around that call.");
     }
     let innermost =

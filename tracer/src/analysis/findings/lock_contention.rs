@@ -20,7 +20,7 @@ impl Detector for LockContention {
 }
 
 fn judge(lock: &LockUse, facts: &Facts) -> Option<Finding> {
-    let working_ns = facts.working_time_if_contended(lock, LEAST_PERCENT)?;
+    let contention = facts.contention(lock, LEAST_PERCENT)?;
     let blamed_ns = sum(lock.holders.iter().map(|site| site.ns));
     let sleeper = lock.sleeping_holders.first().filter(|site| site.ns > blamed_ns / 3);
     // A pool whose workers share one receiver: the lock is held while there is nothing to do.
@@ -31,7 +31,7 @@ fn judge(lock: &LockUse, facts: &Facts) -> Option<Finding> {
         return None;
     }
     let waiters = major(&lock.waiters).map(|site| {
-        let waiter = facts.at(site, "wait", &format!("{} for it here", words::duration(site.ns)));
+        let waiter = facts.at(site, "lose", &format!("{} to it here", words::duration(site.ns)));
         waiting(waiter, lock.kind, Some(&lock.name), &lock.holders)
     });
     let holders = major(&lock.holders).map(|site| {
@@ -50,39 +50,41 @@ fn judge(lock: &LockUse, facts: &Facts) -> Option<Finding> {
     });
     Some(Finding {
         kind: FindingKind::LockContention,
-        summary: facts.summary(lock.pid, &summary(lock, working_ns, facts)),
-        advice: advice(lock, sleeper, facts),
+        summary: facts
+            .summary(lock.pid, &format!("{} to {}: {}", contention.loses, lock.title(), cost(lock))),
+        advice: advice(lock, sleeper, facts) + &contention.caveat,
         threads: waiters.chain(holders).collect(),
         lost_ns: Some(lock.lost_ns()),
     })
 }
 
-fn summary(lock: &LockUse, working_ns: u64, facts: &Facts) -> String {
+fn cost(lock: &LockUse) -> String {
     let mut parts = Vec::new();
-    if lock.waits.count > 0 {
-        parts.push(format!(
-            "{} asleep in {} (median {}, 99th percentile {})",
-            words::duration(lock.waits.ns),
-            words::count(lock.waits.count, "wait"),
-            words::duration(lock.percentiles.p50_ns),
-            words::duration(lock.percentiles.p99_ns),
-        ));
+    let (asleep, waits) = (words::duration(lock.waits.ns), words::count(lock.waits.count, "wait"));
+    let [median, p99] = [lock.percentiles.p50_ns, lock.percentiles.p99_ns].map(words::duration);
+    match lock.waits.count {
+        0 => {}
+        1 => parts.push(format!("{asleep} asleep in {waits}")),
+        _ => parts.push(format!("{asleep} asleep in {waits} (median {median}, 99th percentile {p99})")),
     }
     if lock.spin_ns > 0 {
         parts.push(format!("{} spinning", words::duration(lock.spin_ns)));
     }
-    format!(
-        "{} {} of the working time to {}: {}",
-        facts.subject(&Site::by_thread(&lock.waiters), "lose"),
-        words::percent(lock.lost_ns(), working_ns),
-        lock.title(),
-        words::list(parts),
-    )
+    words::list(parts)
+}
+
+/// Where to look. A release that is a tail call seems to be in the caller of the function that took the lock.
+fn locked_region(lock: &LockUse, facts: &Facts) -> String {
+    let holder = lock.holders.first().filter(|site| site.frame.is_some());
+    let is_below_holder = |waiter: &&Site| {
+        let mut stack = waiter.stack.into_iter().flat_map(|stack| facts.catalog.frames(stack));
+        holder.is_none_or(|holder| stack.any(|frame| holder.frame.as_ref() == Some(frame)))
+    };
+    lock.waiters.iter().find(is_below_holder).or(holder).map(Site::describe).unwrap_or_default()
 }
 
 fn advice(lock: &LockUse, sleeper: Option<&Site>, facts: &Facts) -> String {
-    let holder = lock.holders.first().filter(|site| site.frame.is_some()).or(lock.waiters.first());
-    let place = holder.map(Site::describe).unwrap_or_default();
+    let place = locked_region(lock, facts);
     let stack =
         lock.waiters.first().and_then(|site| site.stack).into_iter().flat_map(|id| facts.catalog.frames(id));
     let in_allocator = stack

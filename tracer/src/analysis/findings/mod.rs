@@ -8,7 +8,7 @@ mod profiler;
 mod python_hooks;
 mod straggler;
 
-use super::tally::{LockUse, Site, Tables, sum};
+use super::tally::{LockUse, Site, Tables, scale, sum};
 use super::words;
 use crate::model::{
     Awaited, Catalog, Event, Evidence, Finding, Holder, Participant, Pid, StackId, ThreadId, WaitKind,
@@ -65,38 +65,53 @@ impl Facts<'_> {
         self.participant(site.thread(), role, site.stack)
     }
 
-    /// `worker` for one thread, or `4 threads`, and `verb` to agree with it.
-    fn subject(&self, threads: &[(ThreadId, u64)], verb: &str) -> String {
-        match threads {
-            [(thread, _)] => format!("{} {verb}s", self.catalog.thread_name(*thread)),
-            _ => format!("{} {verb}", words::count(threads.len() as u64, "thread")),
-        }
-    }
-
     fn is_hung(&self, pid: Pid) -> bool {
         self.hangs.iter().flat_map(|hang| &hang.threads).any(|participant| participant.thread.pid == pid)
     }
 
-    /// The time that the waiters for `lock` had work to do, if they lost a large part of it there.
+    /// Who loses time to `lock`, if it is enough to matter.
     ///
-    /// The loss must reach `least_percent` both of that time and of the recording. The first keeps a
-    /// little waiting by each of many threads from adding up to an alarm, and the second a helper
-    /// that hardly ever runs.
-    fn working_time_if_contended(&self, lock: &LockUse, least_percent: u64) -> Option<u64> {
+    /// The loss must reach `least_percent` both of the recording and of the time that the waiters had work
+    /// to do. The first rules out a helper that hardly ever runs, and the second a little waiting by each of many.
+    fn contention(&self, lock: &LockUse, least_percent: u64) -> Option<Contention> {
         // A wait with no end belongs to the hang, or with no holder either it is a way to park a thread.
         let is_explained = self.is_hung(lock.pid) || lock.holders.is_empty();
-        let lost_ns = lock.lost_ns().saturating_sub(if is_explained { lock.unfinished_ns } else { 0 });
-        let waiters = Site::by_thread(&lock.waiters);
+        let excused_ns = sum([lock.starved_ns, if is_explained { lock.unfinished_ns } else { 0 }]);
+        let lost_ns = lock.lost_ns().saturating_sub(excused_ns);
+        let mut waiters = Site::by_thread(&lock.waiters);
+        let (worst, worst_ns) = *waiters.first()?;
+        waiters.retain(|(_, ns)| *ns >= worst_ns / 20);
         let active_ns = |thread: ThreadId| self.tables.thread(thread).map_or(0, |thread| thread.active_ns());
-        let working_ns = sum(waiters.iter().map(|(thread, lost_ns)| active_ns(*thread).max(*lost_ns)));
+        let working_ns = sum(waiters.iter().map(|(thread, ns)| active_ns(*thread).max(*ns)));
         let span_ns = self.tables.span_ns(lock.pid);
-        let reaches =
-            |lost_ns: u64, whole_ns: u64| lost_ns >= LEAST_LOST_NS.max(whole_ns / 100 * least_percent);
+        let reaches = |ns: u64, whole_ns: u64| ns >= LEAST_LOST_NS.max(scale(whole_ns, least_percent, 100));
         // One thread that suffers is not excused by many that do not.
-        let worst_suffers =
-            waiters.first().is_some_and(|(_, worst_ns)| reaches(lost_ns.min(*worst_ns), span_ns));
-        (worst_suffers || reaches(lost_ns, span_ns.max(working_ns))).then_some(working_ns)
+        let worst_suffers = reaches(scale(worst_ns, lost_ns, lock.lost_ns()), span_ns);
+        if !worst_suffers && !reaches(lost_ns, span_ns.max(working_ns)) {
+            return None;
+        }
+        let share = words::percent(sum(waiters.iter().map(|(_, ns)| *ns)), working_ns);
+        let loses = match waiters.len() {
+            1 => format!("{} loses {share} of its working time", self.catalog.thread_name(worst)),
+            threads => format!("{threads} threads lose {share} of their working time"),
+        };
+        let caveat = if lock.starved_ns > lock.waits.ns / 4 {
+            let share = words::percent(lock.starved_ns, lock.waits.ns);
+            format!(
+                " CPUs are short too: for {share} of the time asleep, the waiter had been woken and none was free."
+            )
+        } else {
+            String::new()
+        };
+        Some(Contention { loses, caveat })
     }
+}
+
+struct Contention {
+    /// `4 threads lose 50% of their working time`.
+    loses: String,
+    /// To follow the advice.
+    caveat: String,
 }
 
 /// The few sites that are worth a stack each.

@@ -8,7 +8,6 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::history::push_bounded;
 use super::{Amount, LockUse, Site, Sites, scale, sum};
 use crate::model::{CallSource, Catalog, Event, Pid, StackId, ThreadId, Timestamp, WaitKind};
 
@@ -121,14 +120,14 @@ impl Gil {
         for (block, index) in self.blocks.iter().rev().take_while(|(block, _)| block.end > wait.start) {
             charge(&mut self.holders, &mut self.block_sums[*index], block, &wait);
         }
-        push_bounded(&mut self.waits, RECENT, wait);
+        remember(&mut self.waits, wait, |wait| wait.end);
     }
 
     fn sample(&mut self, sample: Span) {
         for wait in self.waits.iter().rev().take_while(|wait| wait.end > sample.end) {
             self.holders.add(sample.thread, sample.stack, wait.waited_at(&sample));
         }
-        push_bounded(&mut self.samples, RECENT, sample);
+        remember(&mut self.samples, sample, |sample| sample.end);
     }
 
     fn block(&mut self, blocker: Blocker, block: Span, unfinished: bool) {
@@ -144,7 +143,7 @@ impl Gil {
         for wait in self.waits.iter().rev().take_while(|wait| wait.end > block.start) {
             charge(&mut self.holders, &mut self.block_sums[index], &block, wait);
         }
-        push_bounded(&mut self.blocks, RECENT, (block, index));
+        remember(&mut self.blocks, (block, index), |(block, _)| block.end);
     }
 
     fn finish(self, pid: Pid, catalog: &Catalog) -> GilUse {
@@ -176,6 +175,15 @@ impl Gil {
             blocks: blocks.collect(),
             slow_waits: self.slow_waits,
         }
+    }
+}
+
+/// Keeps a queue in order of end time, which the events of different threads do not come in.
+fn remember<T>(queue: &mut VecDeque<T>, entry: T, end: impl Fn(&T) -> Timestamp) {
+    let later = queue.iter().rev().take_while(|other| end(other) > end(&entry)).count();
+    queue.insert(queue.len() - later, entry);
+    if queue.len() > RECENT {
+        queue.pop_front();
     }
 }
 

@@ -57,7 +57,7 @@ impl Past {
 }
 
 /// Appends to a queue that forgets its oldest entry when it is full.
-pub fn push_bounded<T>(queue: &mut VecDeque<T>, capacity: usize, entry: T) {
+fn push_bounded<T>(queue: &mut VecDeque<T>, capacity: usize, entry: T) {
     if queue.len() >= capacity {
         queue.pop_front();
     }

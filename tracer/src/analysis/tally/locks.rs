@@ -12,6 +12,9 @@ use super::{Amount, Percentiles, Site, Sites, add, sum};
 use crate::analysis::{frames, words};
 use crate::model::{Address, Catalog, Event, LockId, Pid, StackId, ThreadId, WaitKind};
 
+/// A woken thread runs within this time if a CPU is free.
+const WAKE_UP_NS: u64 = 200_000;
+
 /// One lock, or many alike that have no name and are used in the same place.
 #[derive(Debug)]
 pub struct LockUse {
@@ -28,6 +31,8 @@ pub struct LockUse {
     pub percentiles: Percentiles,
     /// The part of `waits` that was still going on when recording ended.
     pub unfinished_ns: u64,
+    /// The part of `waits` in which the waiter had been woken and lacked only a CPU.
+    pub starved_ns: u64,
     pub waiters: Vec<Site>,
     /// Each is charged with the waiting that it caused.
     pub holders: Vec<Site>,
@@ -65,6 +70,7 @@ struct Sums {
     waits: Amount,
     spin_ns: u64,
     unfinished_ns: u64,
+    starved_ns: u64,
     histogram: Histogram,
     waiters: Sites,
 }
@@ -91,6 +97,8 @@ impl Locks {
                 let ns = wait.end.since(wait.start);
                 sums.record(wait.thread, wait.stack, Amount::one(ns));
                 add(&mut sums.unfinished_ns, if wait.unfinished { ns } else { 0 });
+                let since_woken = wait.waker.map_or(0, |waker| wait.end.since(waker.time.max(wait.start)));
+                add(&mut sums.starved_ns, since_woken.saturating_sub(WAKE_UP_NS));
                 hand_offs.observe(wait, history);
             }
             Event::ShortWaits(waits) if self.is_time_lost(waits.kind, waits.stack, catalog) => {
@@ -179,6 +187,7 @@ impl Group {
         self.sums.waits += other.sums.waits;
         add(&mut self.sums.spin_ns, other.sums.spin_ns);
         add(&mut self.sums.unfinished_ns, other.sums.unfinished_ns);
+        add(&mut self.sums.starved_ns, other.sums.starved_ns);
         self.sums.histogram.absorb(other.sums.histogram);
         self.sums.waiters.absorb(other.sums.waiters);
         self.blame.holders.absorb(other.blame.holders);
@@ -199,6 +208,7 @@ impl Group {
             spin_ns: self.sums.spin_ns,
             percentiles: self.sums.histogram.percentiles(),
             unfinished_ns: self.sums.unfinished_ns,
+            starved_ns: self.sums.starved_ns,
             waiters: self.sums.waiters.ranked(catalog),
             holders: self.blame.holders.ranked(catalog),
             sleeping_holders: self.blame.asleep.ranked(catalog),

@@ -81,6 +81,17 @@ fn a_sleep_with_the_gil_matters_only_if_another_thread_waits() {
 }
 
 #[test]
+fn a_wait_that_is_reported_late_hides_no_other() {
+    let mut script = Script::new();
+    let (main, helper, stack) =
+        (script.thread(10, "main"), script.thread(11, "helper"), script.stack("f a.py:1"));
+    script.wait(helper, Gil, [10 * MS, 60 * MS], stack);
+    script.wait(main, Gil, [0, MS], stack);
+    script.wait(main, Sleep, [2 * MS, 100 * MS], stack).holds_gil = true;
+    assert_eq!(script.end(1000 * MS).findings[0].lost_ns, Some(50_000_000));
+}
+
+#[test]
 fn a_synchronizing_call_under_the_gil_is_named_even_when_it_costs_nothing() {
     let cases = [
         (CallSource::BlockingCuda, "cuCtxSynchronize", true, 1),

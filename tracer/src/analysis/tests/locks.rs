@@ -101,6 +101,19 @@ fn idling_and_slight_contention_raise_nothing() {
 }
 
 #[test]
+fn waiting_for_a_cpu_after_the_release_is_not_held_against_the_lock() {
+    for (woken, kinds) in [(MS, vec![]), (299 * MS, vec![FindingKind::LockContention])] {
+        let mut script = Script::new();
+        let (waiter, holder, lock) =
+            (script.thread(11, "a"), script.thread(12, "b"), script.lock(Mutex, None));
+        let stack = script.stack("f a.c:1");
+        let wait = script.wait(waiter, Mutex, [0, 300 * MS], stack).released(lock, holder, stack);
+        wait.waker.as_mut().unwrap().time = at(woken);
+        assert_eq!(script.end(1000 * MS).kinds(), kinds);
+    }
+}
+
+#[test]
 fn workers_that_share_a_receiver_are_idle_not_contended() {
     for (sleep, kinds) in [
         ("std::sync::mpsc::Receiver<T>::recv /rustc/std/src/sync/mpsc/mod.rs:8, work pool.rs:5", vec![]),
