@@ -84,7 +84,7 @@ impl Traced {
             "call_back  (bridge.c:9)",
             &in_python("outer"),
         ];
-        assert_eq!(naps.len(), 3);
+        assert_eq!(naps.len(), 3, "{naps:#?} {}", *self.recording);
         for nap in naps {
             assert!(nap.len() == 6 && nap[..5] == expected && nap[5].starts_with("<module>"), "{nap:#?}");
         }
@@ -116,11 +116,16 @@ impl Traced {
         let numbers: Vec<u64> =
             own_measure.split(' ').skip(1).map(|number| number.parse().unwrap()).collect();
         let thread = entry(&self.report["threads"], "tid", numbers[0]).unwrap();
-        let (measured, reported) = (numbers[1] as f64, thread["wait_ns"]["gil"].as_f64().unwrap());
-        let figures =
-            format!("GIL wait on {}: {reported} ns of {measured}", self.report["processes"][0]["python"]);
-        println!("{figures}, {:.2}%", 100.0 * reported / measured);
-        assert!(measured > 3e8 && (reported / measured - 1.0).abs() < 0.05, "{figures}");
+        let (measured, doubtful) = (numbers[1] as f64, numbers[2] as f64);
+        let share = thread["wait_ns"]["gil"].as_f64().unwrap() / measured;
+        let figures = format!(
+            "{}: {:.1}% of a GIL wait of {measured} ns is reported, and {:.1}% of it was in preempted calls",
+            self.report["processes"][0]["python"],
+            100.0 * share,
+            100.0 * doubtful / measured,
+        );
+        println!("{figures}");
+        assert!(measured > 3e8 && (0.95 * (1.0 - doubtful / measured)..1.05).contains(&share), "{figures}");
     }
 }
 

@@ -11,7 +11,7 @@ void PyGILState_Release(int);
 void *PyEval_SaveThread(void);
 void PyEval_RestoreThread(void *);
 
-static long waited_ns;
+static long waited_ns, doubtful_ns;
 
 static long now_ns(void) {
     struct timespec time;
@@ -19,19 +19,24 @@ static long now_ns(void) {
     return time.tv_sec * 1000000000 + time.tv_nsec;
 }
 
-static long sleeps(void) {
+static struct rusage usage(void) {
     struct rusage usage;
     getrusage(RUSAGE_THREAD, &usage);
-    return usage.ru_nvcsw;
+    return usage;
 }
 
-// A call in which the thread never slept did not wait, though it may have been preempted.
-#define TIMED(call)                                                \
-    do {                                                           \
-        long slept = sleeps(), start = now_ns();                   \
-        call;                                                      \
-        long took = now_ns() - start;                              \
-        if (sleeps() != slept) waited_ns += took;                  \
+// A call in which the thread never slept did not wait. One in which it was also preempted waited for only
+// a part of its time, and which part cannot be known from here.
+#define TIMED(call)                                                      \
+    do {                                                                 \
+        struct rusage before = usage();                                  \
+        long start = now_ns();                                           \
+        call;                                                            \
+        long took = now_ns() - start;                                    \
+        struct rusage after = usage();                                   \
+        if (after.ru_nvcsw == before.ru_nvcsw) break;                    \
+        waited_ns += took;                                               \
+        if (after.ru_nivcsw != before.ru_nivcsw) doubtful_ns += took;    \
     } while (0)
 
 static void *take_turns(void *rounds) {
@@ -44,7 +49,7 @@ static void *take_turns(void *rounds) {
         TIMED(PyEval_RestoreThread(saved));
     }
     TIMED(PyGILState_Release(state));
-    printf("WAITED %d %ld\n", gettid(), waited_ns);
+    printf("WAITED %d %ld %ld\n", gettid(), waited_ns, doubtful_ns);
     fflush(stdout);
     return NULL;
 }

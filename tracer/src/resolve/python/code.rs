@@ -8,6 +8,7 @@ use tracer_common::python::RawFrame;
 use super::layout::LineTable;
 use super::objects::Objects;
 use super::tables::Lines;
+use crate::model::Address;
 
 /// The cache starts afresh at this size, so that a program that generates code cannot fill the tracer.
 const MAX_CACHE_BYTES: usize = 8 << 20;
@@ -18,25 +19,58 @@ pub struct Code {
     /// Qualified from 3.11.
     pub name: String,
     pub file: String,
-    first_line: u32,
     lines: Lines,
+    identity: Identity,
+}
+
+/// Enough to tell apart the code objects that have occupied one address.
+#[derive(Debug, PartialEq, Eq)]
+struct Identity {
+    first_line: u32,
+    name: u64,
+    file: u64,
+    lines: u64,
+}
+
+impl Identity {
+    fn read(objects: Objects, code: u64) -> Option<Self> {
+        let layout = objects.layout;
+        let head = objects.memory.bytes(Address(code), usize::from(layout.code_lines) + 8)?;
+        let word = |offset: u16| Some(u64::from_le_bytes(*head.get(offset.into()..)?.first_chunk()?));
+        Some(Self {
+            first_line: word(layout.code_first_line)? as u32,
+            name: word(layout.code_name)?,
+            file: word(layout.code_file)?,
+            lines: word(layout.code_lines)?,
+        })
+    }
 }
 
 impl Code {
     /// Fails if the frame's code object has been freed since the frame was taken.
     fn read(objects: Objects, frame: &RawFrame) -> Option<Self> {
-        let (layout, code) = (objects.layout, frame.code);
-        let first_line = objects.word(code, layout.code_first_line) as u32;
-        if u64::from(first_line) != frame.first_line || objects.type_name(code)? != "code" {
+        let identity = Identity::read(objects, frame.code)?;
+        if u64::from(identity.first_line) != frame.first_line || objects.type_name(frame.code)? != "code" {
             return None;
         }
-        let table = objects.bytes(objects.word(code, layout.code_lines)).unwrap_or_default();
+        let table = objects.bytes(identity.lines).unwrap_or_default();
         Some(Self {
-            name: objects.str(objects.word(code, layout.code_name))?,
-            file: objects.str(objects.word(code, layout.code_file))?,
-            first_line,
-            lines: Lines::decode(layout.line_table, &table, first_line),
+            name: objects.str(identity.name)?,
+            file: objects.str(identity.file)?,
+            lines: Lines::decode(objects.layout.line_table, &table, identity.first_line),
+            identity,
         })
+    }
+
+    /// Whether a frame with this code's address and first line runs it, and not a later object in its place.
+    fn is_run_by(&self, objects: Objects, frame: &RawFrame) -> bool {
+        match Identity::read(objects, frame.code) {
+            Some(now) if now.first_line == self.identity.first_line => now == self.identity,
+            // It is gone. That happens to each module's code once it has run, and they all begin at line 1.
+            Some(_) => self.name != "<module>",
+            // The process has ended.
+            None => true,
+        }
     }
 
     /// The name without its class.
@@ -46,11 +80,11 @@ impl Code {
 
     /// Whether this is one of the interpreter's own trampolines, which tracebacks hide too.
     pub fn is_shim(&self) -> bool {
-        self.first_line == 0
+        self.identity.first_line == 0
     }
 
     pub fn line(&self, objects: Objects, frame: &RawFrame) -> u32 {
-        self.instruction(objects, frame).and_then(|at| self.lines.at(at)).unwrap_or(self.first_line)
+        self.instruction(objects, frame).and_then(|at| self.lines.at(at)).unwrap_or(self.identity.first_line)
     }
 
     /// The index of the instruction that a frame runs, unless it has not begun.
@@ -84,13 +118,7 @@ pub struct CodeCache {
 impl CodeCache {
     pub fn get(&mut self, objects: Objects, frame: &RawFrame) -> Option<Rc<Code>> {
         let key = (frame.code, frame.first_line);
-        // A module's code is freed once it has run, and the next module's, also at line 1, takes its place.
-        let is_current = |code: &&Rc<Code>| {
-            code.name != "<module>"
-                || objects.characters(objects.word(frame.code, objects.layout.code_file)).as_ref()
-                    == Some(&code.file)
-        };
-        if let Some(code) = self.by_address_and_line.get(&key).filter(is_current) {
+        if let Some(code) = self.by_address_and_line.get(&key).filter(|code| code.is_run_by(objects, frame)) {
             return Some(code.clone());
         }
         let code = Rc::new(Code::read(objects, frame)?);

@@ -34,6 +34,21 @@ fn stacks_and_names_are_those_that_python_reports() {
 }
 
 #[test]
+fn code_that_takes_the_place_of_freed_code_gets_its_own_name() {
+    on_every_python(|python| {
+        let mut process =
+            Process::spawn(Command::new(python).arg(repository("tests/programs/python/reuse.py")));
+        process.wait_for_line("EARLIER");
+        let (memory, mut interpreter) = interpreter(process.pid());
+        for name in ["EARLIER", "LATER"] {
+            let frames = interpreter.walk(&memory, printed(&process, name).parse().unwrap());
+            assert_eq!(interpreter.describe(&memory, &frames[0]).unwrap().function, name);
+            process.write_stdin("\n");
+        }
+    });
+}
+
+#[test]
 fn the_gil_holder_is_the_thread_that_runs() {
     on_every_python(|python| {
         let script = "import sys, threading\n\
