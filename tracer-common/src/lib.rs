@@ -2,7 +2,7 @@
 
 #![no_std]
 
-pub mod kernel;
 #[cfg(not(target_arch = "bpf"))]
 pub mod gpu;
+pub mod kernel;
 pub mod python;

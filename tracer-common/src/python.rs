@@ -45,6 +45,8 @@ pub mod gil {
     pub const LAST_HOLDER: u64 = 8;
     pub const LOCKED: u64 = 16;
     pub const SWITCH_NUMBER: u64 = 24;
+    /// The condition on which threads wait to take it.
+    pub const COND: core::ops::Range<u64> = 32..80;
     pub const SIZE: u64 = 208;
 }
 

@@ -243,6 +243,31 @@ def event_loop():
     loop.run_forever()
 
 
+def busy():
+    """Threads and processes that use every kind of lock as fast as they can, and always get on."""
+    items, changed = queue.Queue(2), threading.Condition(second_lock)
+
+    def produce():
+        while True:
+            with first_lock, changed:
+                changed.wait(0.001)
+            items.put(None)
+
+    def consume():
+        while True:
+            items.get()
+            with changed:
+                changed.notify_all()
+            start(time.sleep, 0).join()
+
+    with forking.Pool(2) as pool:
+        for function in [produce, consume] * 2:
+            start(function)
+        ready()
+        while True:
+            pool.map(bytes, [200_000] * 4)
+
+
 def gil_join():
     ready()
     ctypes.PyDLL(sys.argv[3]).await_worker(HANG, True)

@@ -3,11 +3,13 @@
 //! Process and thread ids are those of the tracer's PID namespace unless they are called local.
 //! Times are nanoseconds on the boot clock.
 
+mod files;
 mod records;
 mod settings;
 mod state;
 pub mod x86_64;
 
+pub use files::*;
 pub use records::*;
 pub use settings::*;
 pub use state::*;

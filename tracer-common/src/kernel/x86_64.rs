@@ -48,6 +48,11 @@ impl Registers {
         if number == SYS_RESTART_SYSCALL && waits_on_futex { SYS_FUTEX } else { number }
     }
 
+    /// Whether the system call, if there is one, has yet to return. Until then its result is `-ENOSYS`.
+    pub fn is_in_call(&self) -> bool {
+        self.syscall() < 0 || self.ax as i64 == -38
+    }
+
     #[inline(always)]
     pub fn syscall_args(&self) -> [u64; 6] {
         [self.di, self.si, self.dx, self.r10, self.r8, self.r9]

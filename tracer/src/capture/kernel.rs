@@ -44,13 +44,14 @@ impl Kernel {
     pub fn load() -> Result<Self> {
         settings::check_privileges()?;
         let btf_bytes = settings::read_btf()?;
-        let settings = settings::settings(&btf_bytes)?;
+        let (settings, file_offsets) = settings::settings(&btf_bytes)?;
         let btf = Btf::parse(&btf_bytes, Endianness::default()).context("cannot read the kernel's BTF")?;
         let cpus = aya::util::nr_cpus().map_err(|(path, error)| anyhow!("cannot read {path}: {error}"))?;
         let ebpf = EbpfLoader::new()
             .btf(None)
             .verifier_log_level(VerifierLogLevel::DEBUG)
             .override_global("SETTINGS", &Plain(settings), true)
+            .override_global("FILE_OFFSETS", &Plain(file_offsets), true)
             .map_max_entries("BUFFERS", cpus as u32 * BUFFERS_PER_CPU)
             .load(OBJECT)
             .map_err(|error| refused("create its tables", &error))?;

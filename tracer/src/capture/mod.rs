@@ -2,6 +2,7 @@
 
 mod btf;
 pub mod clock;
+mod files;
 pub mod gpu;
 mod kernel;
 mod record;

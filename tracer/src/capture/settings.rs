@@ -5,7 +5,7 @@ use std::os::unix::fs::MetadataExt;
 
 use anyhow::{Context, Result, ensure};
 use procfs::process::Process;
-use tracer_common::kernel::{MISSING, Offsets, Settings};
+use tracer_common::kernel::{FileOffsets, MISSING, Offsets, Settings};
 
 use super::btf::{self, Types};
 
@@ -44,14 +44,15 @@ pub fn read_btf() -> Result<Vec<u8>> {
     })
 }
 
-pub fn settings(btf: &[u8]) -> Result<Settings> {
+pub fn settings(btf: &[u8]) -> Result<(Settings, FileOffsets)> {
     let types = Types::parse(btf).with_context(|| format!("cannot use the BTF in {}", btf::PATH))?;
     let namespace = fs::metadata("/proc/self/ns/pid").context("cannot identify this PID namespace")?.ino();
-    Ok(Settings {
+    let settings = Settings {
         offsets: offsets(&types).context("this kernel is not supported. Use Linux 6.1 or later")?,
         pid_namespace: if namespace == INITIAL_PID_NAMESPACE { 0 } else { namespace as u32 },
         tracer_pid: std::process::id(),
-    })
+    };
+    Ok((settings, super::files::offsets(&types).unwrap_or_default()))
 }
 
 fn offsets(types: &Types) -> Result<Offsets> {

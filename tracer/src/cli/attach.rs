@@ -11,7 +11,8 @@ use crate::target::identity;
 
 /// Record running processes and their descendants, then report on them
 ///
-/// Recording ends on Ctrl-C or SIGTERM, after --duration, or when the processes exit. They are never stopped or ended.
+/// Recording ends on Ctrl-C or SIGTERM, after --duration, on a deadlock, or when the processes exit. They are
+/// never stopped or ended.
 #[derive(Args)]
 #[command(after_help = "Example:\n  sudo tracer attach 4121 --duration 10s -o train.pftrace")]
 pub struct Attach {
@@ -44,7 +45,9 @@ impl Attach {
             && pids.iter().any(|pid| recorder.is_alive(*pid))
             && !std::iter::from_fn(|| signals.next()).any(|received| ends_recording(received.signal))
         {
-            recorder.step(&signals)?;
+            if self.recording.handle(&recorder.step(&signals)?) {
+                break;
+            }
         }
         results.conclude(recorder, false)
     }

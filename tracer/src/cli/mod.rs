@@ -2,6 +2,7 @@
 
 mod attach;
 mod diff;
+mod dump;
 mod env;
 mod merge;
 mod outputs;
@@ -19,6 +20,7 @@ use crate::record::say;
 mod status {
     pub const OK: u8 = 0;
     pub const DEADLOCK: u8 = 123;
+    pub const TIMED_OUT: u8 = 124;
     pub const FAILED: u8 = 125;
 }
 
@@ -34,6 +36,7 @@ struct Cli {
 enum Command {
     Attach(attach::Attach),
     Run(run::Run),
+    Dump(dump::Dump),
     Report(report::Report),
     Diff(diff::Diff),
     Env(env::Env),
@@ -45,6 +48,7 @@ pub fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
         Command::Attach(command) => command.execute(),
         Command::Run(command) => command.execute(),
+        Command::Dump(command) => command.execute(),
         Command::Report(command) => command.execute(),
         Command::Env(command) => command.execute(),
         Command::Diff(command) => command.execute(),

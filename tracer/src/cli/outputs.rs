@@ -53,7 +53,12 @@ pub fn print(text: &str, stdout_is_taken: bool) -> Result<()> {
 
 /// Writes the report in both forms, and returns the exit status that it calls for.
 pub fn publish(report: &Report, json: Json, stdout_is_taken: bool) -> Result<u8> {
-    let printed = print(&report::text(report), stdout_is_taken || json.is_stdout());
+    publish_as(&report::text(report), report, json, stdout_is_taken)
+}
+
+/// The same, with a text of the command's own.
+pub fn publish_as(text: &str, report: &Report, json: Json, stdout_is_taken: bool) -> Result<u8> {
+    let printed = print(text, stdout_is_taken || json.is_stdout());
     json.write(report).and(printed)?;
     Ok(if report.verdict == Verdict::Deadlock { status::DEADLOCK } else { status::OK })
 }

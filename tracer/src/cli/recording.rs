@@ -6,13 +6,14 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use clap::Args;
+use clap::{Args, ValueEnum};
 use nix::sys::signal::Signal;
 
 use super::outputs::{self, Json};
 use crate::launch::{Caller, Output};
-use crate::model::Pid;
+use crate::model::{Finding, Pid};
 use crate::record::{Recorder, host_name, say};
+use crate::report;
 
 #[derive(Args)]
 pub struct RecordingFlags {
@@ -25,6 +26,17 @@ pub struct RecordingFlags {
     /// Stop recording after this time, such as 10s or 2m
     #[arg(short, long, value_name = "TIME", value_parser = parse_duration)]
     duration: Option<Duration>,
+    /// What to do when a deadlock is confirmed
+    #[arg(long, value_name = "ACTION", value_enum, default_value_t = OnDeadlock::End)]
+    on_deadlock: OnDeadlock,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+enum OnDeadlock {
+    /// End the recording. `run` also ends the processes that it started
+    End,
+    /// Print the deadlock and go on recording
+    Continue,
 }
 
 /// A bare number counts seconds.
@@ -54,6 +66,19 @@ impl RecordingFlags {
         );
         let trace = caller.create_output(&trace_path)?;
         Ok((trace, Results { json: Json::open(caller, json_path.as_deref())?, trace_path }))
+    }
+
+    pub fn ends_on_deadlock(&self) -> bool {
+        self.on_deadlock == OnDeadlock::End
+    }
+
+    /// Returns whether `deadlocks` end the recording, so that its report shows them. If not, prints them.
+    pub fn handle(&self, deadlocks: &[Finding]) -> bool {
+        for deadlock in deadlocks.iter().filter(|_| !self.ends_on_deadlock()) {
+            // The report will have it again.
+            let _ = outputs::print(&(report::finding(deadlock) + "\n"), true);
+        }
+        self.ends_on_deadlock() && !deadlocks.is_empty()
     }
 
     pub fn time_is_up(&self, recorder: &Recorder) -> bool {

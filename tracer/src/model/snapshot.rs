@@ -24,6 +24,9 @@ pub struct ProcessSnapshot {
     pub forked: bool,
     /// The program has handlers of its own for signals sent from outside, so it may be waiting for one.
     pub handles_signals: bool,
+    /// Only in a trace that was merged from several machines.
+    #[serde(default)]
+    pub host: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -2,6 +2,7 @@
 
 mod session;
 mod status;
+mod watchdog;
 
 use std::fs::File;
 use std::os::fd::AsFd;
@@ -12,20 +13,25 @@ use nix::poll::{PollFd, PollFlags, poll};
 
 pub use self::session::{Session, host_name};
 pub use self::status::{StatusLine, say};
+pub use self::watchdog::Watchdog;
 use crate::analysis::{Analysis, Report};
-use crate::model::{Event, Pid};
+use crate::model::{Event, Finding, Pid};
 use crate::trace::Writer;
 
 /// The longest that the recorder sleeps. The target's code and names are best read while they exist.
 const TICK_MS: u8 = 20;
 /// A tracer that is killed loses no more of its trace than this.
 const FLUSH_INTERVAL: Duration = Duration::from_millis(500);
+/// How long the last diagnosis may hold up the end of a recording.
+const LAST_LOOK: Duration = Duration::from_millis(250);
 const WRITE_FAILED: &str = "cannot write the trace. Free some space, or choose another place with -o";
 
 pub struct Recorder {
     session: Session,
     writer: Writer<File>,
     analysis: Analysis,
+    watchdog: Watchdog,
+    has_last_diagnosis: bool,
     status: StatusLine,
     started: Instant,
     flushed: Instant,
@@ -35,7 +41,17 @@ pub struct Recorder {
 impl Recorder {
     pub fn new(session: Session, trace: File, status: StatusLine) -> Self {
         let (writer, now) = (Writer::new(trace), Instant::now());
-        Self { session, writer, analysis: Analysis::default(), status, started: now, flushed: now, waits: 0 }
+        Self {
+            session,
+            writer,
+            analysis: Analysis::default(),
+            watchdog: Watchdog::new(),
+            has_last_diagnosis: false,
+            status,
+            started: now,
+            flushed: now,
+            waits: 0,
+        }
     }
 
     pub fn elapsed(&self) -> Duration {
@@ -47,12 +63,14 @@ impl Recorder {
     }
 
     /// Sleeps until the next tick, or until the kernel or `signals` has something, and then does what is due.
-    pub fn step(&mut self, signals: impl AsFd) -> Result<()> {
+    /// Returns the deadlocks that have just been confirmed.
+    pub fn step(&mut self, signals: impl AsFd) -> Result<Vec<Finding>> {
         let mut sources =
             [self.session.kernel.as_fd(), signals.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
         // However it ends, it is time to look.
         let _ = poll(&mut sources, TICK_MS);
         self.session.pump()?;
+        let deadlocks = self.watchdog.step(&mut self.session)?;
         self.deliver()?;
         if self.flushed.elapsed() >= FLUSH_INTERVAL {
             self.flushed = Instant::now();
@@ -67,6 +85,14 @@ impl Recorder {
                 self.waits
             ));
         }
+        Ok(deadlocks)
+    }
+
+    /// Records the state in which the recording leaves the job. Call it before a signal changes that.
+    pub fn diagnose(&mut self) -> Result<()> {
+        if !std::mem::replace(&mut self.has_last_diagnosis, true) {
+            self.watchdog.examine(&mut self.session, LAST_LOOK)?;
+        }
         Ok(())
     }
 
@@ -78,6 +104,7 @@ impl Recorder {
                 Event::ShortWaits(waits) => self.waits += waits.count,
                 _ => {}
             }
+            self.watchdog.observe(&event);
             self.writer.write(&event, catalog).context(WRITE_FAILED)?;
             self.analysis.observe(&event, catalog);
         }
@@ -87,6 +114,7 @@ impl Recorder {
     /// Detaches from the job, completes the trace and reports on it.
     pub fn finish(mut self) -> Result<Report> {
         self.status.hide();
+        self.diagnose()?;
         self.session.stop()?;
         self.deliver()?;
         self.writer.finish().context(WRITE_FAILED)?;

@@ -4,7 +4,7 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use tracer_common::kernel::Loss;
+use tracer_common::kernel::{Loss, Task};
 
 use super::say;
 use crate::capture::gpu::GpuCapture;
@@ -13,7 +13,7 @@ use crate::model::{Event, Pid, Recording, Source};
 use crate::resolve::{Change, Resolver};
 
 /// 99 samples a second do not fall in step with the job's own timers, as 100 would.
-const SAMPLE_PERIOD: Duration = Duration::from_nanos(1_000_000_000 / 99);
+pub const SAMPLE_PERIOD: Duration = Duration::from_nanos(1_000_000_000 / 99);
 
 pub struct Session {
     pub kernel: Kernel,
@@ -21,6 +21,8 @@ pub struct Session {
     /// Set it before any process is added.
     pub gpu: Option<GpuCapture>,
     lost: [u64; Loss::ALL.len()],
+    is_following: bool,
+    is_sampling: bool,
 }
 
 impl Session {
@@ -33,6 +35,8 @@ impl Session {
             resolver: Resolver::default(),
             gpu: None,
             lost: Default::default(),
+            is_following: false,
+            is_sampling: false,
         };
         session.resolver.emit(Event::Start(Recording {
             time: clock::now(),
@@ -55,10 +59,10 @@ impl Session {
 
     /// Starts to record live processes. Interpreters are found first, so that the first stacks are whole.
     pub fn attach(&mut self, pids: &[Pid]) -> Result<()> {
-        self.kernel.follow_lifecycle()?;
+        self.follow_lifecycle()?;
         self.adopt(pids)?;
         self.kernel.follow_scheduler()?;
-        self.kernel.sample(SAMPLE_PERIOD)?;
+        self.sample()?;
         let tasks = self.kernel.tasks()?;
         self.resolver.adopt(&tasks);
         self.resolver.begin(&tasks, || self.kernel.tasks())
@@ -67,11 +71,35 @@ impl Session {
     /// Starts to record a child of the tracer from its exec on.
     pub fn await_exec(&mut self, pid: Pid) -> Result<()> {
         self.resolver.ignore_until_exec(pid);
-        self.kernel.follow_lifecycle()?;
+        self.follow_lifecycle()?;
         self.kernel.follow_scheduler()?;
-        self.kernel.sample(SAMPLE_PERIOD)?;
+        self.sample()?;
         self.kernel.add_process(pid)?;
         self.kernel.tasks().map(drop)
+    }
+
+    fn follow_lifecycle(&mut self) -> Result<()> {
+        self.is_following = true;
+        self.kernel.follow_lifecycle()
+    }
+
+    /// Starts to take CPU samples, unless that has begun.
+    pub fn sample(&mut self) -> Result<()> {
+        if std::mem::replace(&mut self.is_sampling, true) {
+            Ok(())
+        } else {
+            self.kernel.sample(SAMPLE_PERIOD)
+        }
+    }
+
+    /// Lists the threads, and makes sure that the resolver knows them.
+    pub fn tasks(&mut self) -> Result<Vec<Task>> {
+        let tasks = self.kernel.tasks()?;
+        if !self.is_following {
+            self.resolver.adopt(&tasks);
+        }
+        self.pump()?;
+        Ok(tasks)
     }
 
     /// Resolves the records that have arrived. Returns whether that was all of them.

@@ -14,11 +14,7 @@ pub fn finding(finding: &Finding) -> String {
         out.push('\n');
     }
     let stacks: Vec<Vec<Line>> = finding.threads.iter().map(|thread| stack::fold(&thread.stack)).collect();
-    let widths = stacks.iter().flatten().filter_map(|line| match line {
-        Line::Frame { function, .. } => Some(escape(function).chars().count()),
-        Line::Folded(_) => None,
-    });
-    let width = widths.filter(|width| *width <= WIDEST_COLUMN).max().unwrap_or(0);
+    let width = column_width(stacks.iter().flatten());
     for (index, thread) in finding.threads.iter().enumerate() {
         paragraph(&mut out, 2, 4, &format!("{} ({}) {}", thread.name, thread.thread.tid, thread.role));
         let stack = &stacks[index];
@@ -26,20 +22,33 @@ pub fn finding(finding: &Finding) -> String {
             line(&mut out, 6, "(the same stack)");
             continue;
         }
-        for entry in stack {
-            match entry {
-                Line::Frame { function, location } => {
-                    line(&mut out, 6, &format!("{:width$}  {location}", escape(function)));
-                }
-                Line::Folded(remark) => line(&mut out, 6, remark),
-            }
-        }
+        stack_lines(&mut out, stack, width);
     }
     if !finding.advice.is_empty() {
         out.push('\n');
         paragraph(&mut out, 2, 7, &format!("Fix: {}", finding.advice));
     }
     out
+}
+
+/// The width of the column of functions.
+pub fn column_width<'a>(lines: impl Iterator<Item = &'a Line>) -> usize {
+    let widths = lines.filter_map(|line| match line {
+        Line::Frame { function, .. } => Some(escape(function).chars().count()),
+        Line::Folded(_) => None,
+    });
+    widths.filter(|width| *width <= WIDEST_COLUMN).max().unwrap_or(0)
+}
+
+pub fn stack_lines(out: &mut String, stack: &[Line], width: usize) {
+    for entry in stack {
+        match entry {
+            Line::Frame { function, location } => {
+                line(out, 6, &format!("{:width$}  {location}", escape(function)));
+            }
+            Line::Folded(remark) => line(out, 6, remark),
+        }
+    }
 }
 
 pub fn headline(finding: &Finding) -> String {

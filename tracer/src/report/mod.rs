@@ -1,5 +1,6 @@
 //! Prints what the analyses found.
 
+mod diagnosis;
 pub mod diff;
 pub mod export;
 mod finding;
@@ -9,6 +10,7 @@ mod table;
 mod terminal;
 mod text;
 
+pub use diagnosis::diagnosis;
 pub use finding::finding;
 pub use json::json;
 pub use terminal::escape;

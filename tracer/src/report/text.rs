@@ -168,7 +168,7 @@ fn probes(out: &mut String, tables: &Tables) {
     table.print(out, "Probes, by time");
 }
 
-fn notes(out: &mut String, coverage: &Coverage) {
+pub fn notes(out: &mut String, coverage: &Coverage) {
     let mut notes = Vec::new();
     if !coverage.complete {
         notes.push(

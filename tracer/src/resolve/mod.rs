@@ -11,6 +11,7 @@ mod observe;
 mod output;
 mod process;
 mod python;
+mod snapshot;
 mod stacks;
 mod waits;
 
@@ -23,6 +24,7 @@ pub use self::native::demangle;
 use self::native::{Symbols, UnwindCache};
 use self::output::Output;
 use self::process::Process;
+pub use self::snapshot::{Camera, Effort};
 use crate::capture::{RawStack, Record};
 use crate::model::*;
 use crate::target::{Module, ModuleCache};
@@ -81,6 +83,11 @@ impl Resolver {
     pub fn drain_events(&mut self) -> (impl Iterator<Item = Event>, &Catalog) {
         let output = &mut self.shared.output;
         (output.events.drain(..), &output.catalog)
+    }
+
+    /// The events that the next [`Self::drain_events`] will hand over.
+    pub fn pending_events(&self) -> &[Event] {
+        &self.shared.output.events
     }
 
     pub fn take_changes(&mut self) -> Vec<Change> {

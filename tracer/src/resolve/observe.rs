@@ -6,10 +6,11 @@ use tracer_common::kernel::{Blocking, GilState, StackHeader, Task, x86_64};
 use tracer_common::python::RawFrame;
 
 use super::process::Process;
-use super::waits::{Beginning, Class, holds_gil, thread_state};
+use super::waits::{Beginning, Class, thread_state};
 use super::{Resolver, thread_id};
 use crate::capture::RawStack;
 use crate::model::{Address, Event, StackId, ThreadId, ThreadState, Timestamp};
+use crate::target::Memory;
 
 /// A thread's stack and lock, copied while it was off the CPU.
 pub struct Copied {
@@ -26,17 +27,29 @@ pub struct Observed {
     pub copied: Copied,
     /// Its frames are in the catalog.
     pub stack: StackId,
-    pub holds_gil: bool,
+    /// Whether it is the interpreter that blocks, perhaps on an object of the Python program.
+    pub is_from_interpreter: bool,
     /// Missing if the thread only lacks a CPU.
     pub wait: Option<Class>,
     beginning: Beginning,
 }
 
 /// Whether a thread is where it was. One that waits for the GIL wakes often, but comes back to the same place.
-fn has_stayed(before: &Task, after: &Task) -> bool {
+pub fn has_stayed(before: &Task, after: &Task) -> bool {
     let place = |task: &Task| (task.registers.ip, task.registers.sp, task.registers.syscall_args()[0]);
     after.on_cpu == 0
         && (before.switches == after.switches || before.state != 0 && place(before) == place(after))
+}
+
+/// Reads the memory around the futex that a thread waits on.
+pub fn read_lock(memory: &Memory, blocking: &mut Blocking) {
+    if x86_64::is_futex(blocking.syscall) {
+        let futex = blocking.args[0];
+        let (lead, rest) =
+            bytemuck::bytes_of_mut(&mut blocking.lock).split_at_mut(Blocking::LOCK_LEAD as usize);
+        memory.read_some(Address(futex.wrapping_sub(Blocking::LOCK_LEAD)), lead);
+        memory.read_some(Address(futex), rest);
+    }
 }
 
 impl Process {
@@ -53,12 +66,7 @@ impl Process {
             pthread: task.pthread,
             ..Blocking::default()
         };
-        if x86_64::is_futex(blocking.syscall) {
-            let (lead, rest) =
-                bytemuck::bytes_of_mut(&mut blocking.lock).split_at_mut(Blocking::LOCK_LEAD as usize);
-            memory.read_some(Address(first.wrapping_sub(Blocking::LOCK_LEAD)), lead);
-            memory.read_some(Address(first), rest);
-        }
+        read_lock(memory, &mut blocking);
         let mut stack = vec![0; task.stack_bytes as usize];
         let length = memory.read_some(Address(registers.sp), &mut stack);
         stack.truncate(length);
@@ -115,7 +123,7 @@ impl Resolver {
         Observed {
             id: thread_id(&task.header),
             stack: stack.id,
-            holds_gil: holds_gil(blocking),
+            is_from_interpreter: stack.clues.from_interpreter,
             wait,
             beginning,
             copied,

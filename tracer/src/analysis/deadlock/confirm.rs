@@ -5,6 +5,9 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::collective;
 use crate::model::*;
 
+/// After TCP's buffers fill, its delayed acknowledgements and window probes can still make a little room.
+const SEND_SETTLES_NS: u64 = 700_000_000;
+
 /// Marks the waits that `earlier` showed too, and works out how long they have lasted.
 pub fn confirm(earlier: Option<&Snapshot>, snapshot: &mut Snapshot) {
     mark_collectives(snapshot);
@@ -40,7 +43,8 @@ pub fn confirm(earlier: Option<&Snapshot>, snapshot: &mut Snapshot) {
         // A signal wakes a thread without ending its wait. But a handler can also move data or release a
         // lock that has no owner, so a thread that waits for those must not have run at all.
         let ignores_signals = holders.is_some() || matches!(wait.purpose, Purpose::Outlive | Purpose::Idle);
-        wait.confirmed = is_unbroken || (is_back && ignores_signals);
+        let is_settled = wait.purpose != Purpose::Send || wait.waited_ns >= SEND_SETTLES_NS;
+        wait.confirmed = is_settled && (is_unbroken || (is_back && ignores_signals));
     }
 }
 

@@ -231,12 +231,13 @@ fn evidence(graph: &Graph, wait: &PendingWait, holders: &[Holder]) -> Option<Str
 /// `python (pid 4121)`, for each process among these threads.
 fn place(graph: &Graph, nodes: &[Node]) -> String {
     let pids: BTreeSet<Pid> = nodes.iter().map(|node| graph.thread(*node).id.pid).collect();
-    let name = |pid| match graph.snapshot.process(pid) {
-        Some(ProcessSnapshot { name, rank: Some(rank), .. }) => format!("{name} (pid {pid}, rank {rank})"),
-        Some(ProcessSnapshot { name, .. }) => format!("{name} (pid {pid})"),
-        None => format!("pid {pid}"),
-    };
+    let name = |pid| graph.snapshot.process(pid).map_or(format!("pid {pid}"), process_name);
     some_of(pids.into_iter().map(name).collect())
+}
+
+pub fn process_name(process: &ProcessSnapshot) -> String {
+    let ProcessSnapshot { pid, name, rank, host, .. } = process.clone();
+    words::describe_process(&Process { pid, name, rank, host, ..Process::default() })
 }
 
 fn some_of(mut items: Vec<String>) -> String {

@@ -15,7 +15,7 @@ mod tests;
 use std::time::Duration;
 
 pub use confirm::confirm;
-pub use describe::activity;
+pub use describe::{activity, process_name};
 
 use crate::model::{Diagnosis, Snapshot, Verdict};
 use graph::Graph;

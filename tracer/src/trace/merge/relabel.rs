@@ -71,7 +71,7 @@ impl<'a> Relabel<'a> {
             Event::Process(Process { time, pid, parent, host, .. }) => {
                 self.time(time);
                 parent.iter_mut().chain([&mut *pid]).for_each(|pid| self.pid(pid));
-                *host = (pid.machine() != 0 && !self.host.is_empty()).then(|| self.host.clone());
+                *host = self.host_of(*pid);
             }
             Event::Thread(Thread { time, id: thread, .. })
             | Event::ThreadExit { time, thread }
@@ -128,9 +128,16 @@ impl<'a> Relabel<'a> {
         true
     }
 
+    fn host_of(&self, pid: Pid) -> Option<String> {
+        (pid.machine() != 0 && !self.host.is_empty()).then(|| self.host.clone())
+    }
+
     fn snapshot(&self, snapshot: &mut Snapshot) {
         self.time(&mut snapshot.time);
-        snapshot.processes.iter_mut().for_each(|process| self.pid(&mut process.pid));
+        for process in &mut snapshot.processes {
+            self.pid(&mut process.pid);
+            process.host = self.host_of(process.pid);
+        }
         for thread in &mut snapshot.threads {
             self.thread(&mut thread.id);
             let Some(wait) = &mut thread.wait else { continue };

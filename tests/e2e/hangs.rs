@@ -1,0 +1,349 @@
+//! Each kind of wait as a hang and as a healthy twin, and the shared cases.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use nix::sys::signal::Signal;
+use serde_json::Value;
+use tracer_tests::{
+    PYTHONS, Process, Recording, Scratch, Tracer, debian_python, full, python, query_value, repository, root,
+    torch_python, wait_for,
+};
+
+const TRACER: &str = env!("CARGO_BIN_EXE_tracer");
+const DEADLOCK: i32 = 123;
+
+fn tracer() -> Tracer {
+    Tracer::new(TRACER)
+}
+
+/// A mode of a test program, and what the diagnosis of its hang must say.
+type Mode = (&'static str, &'static [&'static str]);
+
+/// Whether no thread of the process or its descendants is on its way to the wait that it will stay in.
+/// Threads that wake now and then are asleep nearly always, so they pass too.
+fn is_settled(pid: u32) -> bool {
+    let tasks = std::fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
+    tasks.map(|task| task.path()).all(|task| {
+        let read = |name| std::fs::read_to_string(task.join(name)).unwrap_or_default();
+        read("stat").contains(") S ") && read("children").split_whitespace().flat_map(str::parse).all(is_settled)
+    })
+}
+
+/// Dumps until the verdict is `expected`, since `READY` comes just before the hang rather than after.
+fn dump_until(target: &Process, expected: &str) -> Recording {
+    let mut tries = 0;
+    wait_for("the hang to form", || {
+        let dump = tracer().dump(target.pid(), &[]);
+        tries += 1;
+        let is_expected = dump.report()["verdict"] == expected;
+        assert!(is_expected || tries < 5, "no {expected} in {target}\n{}", dump.stdout);
+        is_expected.then_some(dump)
+    })
+}
+
+#[track_caller]
+fn assert_says(output: &str, phrases: &[&str]) {
+    let text = output.split_whitespace().collect::<Vec<_>>().join(" ");
+    for phrase in phrases {
+        assert!(text.contains(phrase), "{phrase:?} is not in:\n{output}");
+    }
+}
+
+/// Starts every hang and every twin at once, so that the twins' waits age together.
+fn check_twins(modes: &[Mode], command: impl Fn(&str, &str) -> Command) {
+    let start = |twin| modes.iter().map(|(mode, _)| Process::spawn(&mut command(mode, twin))).collect::<Vec<_>>();
+    let (hangs, twins) = (start("hang"), start("fine"));
+    for ((_, phrases), target) in modes.iter().zip(hangs) {
+        target.wait_for_line("READY");
+        let dump = dump_until(&target, "deadlock");
+        dump.assert_status(DEADLOCK);
+        assert_says(dump.stdout.split("hreads of ").next().unwrap(), phrases);
+        assert!(target.is_alive());
+    }
+    for target in twins {
+        target.wait_for_line("READY");
+        if target.to_string().contains("outsider") {
+            target.wait_for_line("ORPHANED");
+        }
+        wait_for("the twin to block", || is_settled(target.pid()).then_some(()));
+        let dump = tracer().dump(target.pid(), &[]);
+        assert!(dump.status == 0 && target.is_alive(), "a false alarm on {target}\n{}", *dump);
+    }
+}
+
+fn native(program: &Path) -> impl Fn(&str, &str) -> Command {
+    move |mode, twin| {
+        let mut command = Command::new(program);
+        command.args([mode, twin]);
+        command
+    }
+}
+
+fn script(python: &Path, library: &Path) -> impl Fn(&str, &str) -> Command {
+    move |mode, twin| {
+        let mut command = Command::new(python);
+        command.arg("-B").arg(repository("tests/programs/hangs/python.py")).args([mode, twin]).arg(library);
+        command
+    }
+}
+
+/// Debian's, the oldest and the newest, or all of them in a full run.
+fn pythons() -> Vec<PathBuf> {
+    let versions = PYTHONS.into_iter().filter(|version| full() || ["3.9", "3.14"].contains(version));
+    debian_python().into_iter().chain(versions.filter_map(python)).collect()
+}
+
+#[test]
+fn the_locks_of_libc() {
+    let Some(()) = root() else { return };
+    const MUTEX: &[&str] = &["holds mutex first_mutex and waits for mutex second_mutex (recorded holder", "same order"];
+    let modes: &[Mode] = &[
+        ("normal", MUTEX),
+        ("recursive", MUTEX),
+        ("errorcheck", MUTEX),
+        ("adaptive", MUTEX),
+        ("robust", MUTEX),
+        ("inherit", MUTEX),
+        ("ticking", MUTEX),
+        ("shared", &["2 threads wait for each other", "recorded holder"]),
+        ("rwlock", &["waits for rwlock table_lock (recorded holder"]),
+        ("readers", &["waits for rwlock table_lock (inferred holder"]),
+        ("once", &["waits for once once (inferred holder"]),
+        ("loader", &["loader_take", "2 threads wait for each other"]),
+        ("malloc", &["malloc_take", "inferred holder"]),
+        ("stdio", &["stdio_take", "2 threads wait for each other"]),
+        ("futex", &["futex_lock", "holder unknown"]),
+        ("join", &["join_main", "to end"]),
+        ("signal", &["waits for itself", "in a signal handler"]),
+        ("exited", &["mutex first_mutex is held by a thread that has exited"]),
+        ("fork", &["mutex first_mutex is held by a thread that fork left behind"]),
+        ("monitor", &["release mutex first_mutex before waiting in await_post"]),
+    ];
+    let scratch = Scratch::new();
+    check_twins(modes, native(&scratch.program("tests/programs/hangs/locks.c", &[])));
+}
+
+#[test]
+fn pipes_sockets_and_file_locks() {
+    let Some(()) = root() else { return };
+    const PIPE: &[&str] = &["2 threads wait for each other", "waits for data from pipe"];
+    const FILE: &[&str] = &["waits for file lock", "wait_for_child"];
+    let modes: &[Mode] = &[
+        ("pipe", PIPE),
+        ("poll", PIPE),
+        ("select", PIPE),
+        ("epoll", PIPE),
+        ("outsider", PIPE),
+        ("unix", &["waits for data from socket"]),
+        ("timeout-unix", &["waits for data from socket"]),
+        ("tcp", &["waits for data from the connection to 127.0.0.1:"]),
+        ("full-pipe", &["waits for room in pipe", "have one side receive first"]),
+        ("full-unix", &["waits for room in socket"]),
+        ("full-tcp", &["waits for room in the connection"]),
+        ("full-wait", &["read the output before waiting in wait_for_child"]),
+        ("own", &["waits for itself", "close every unused copy"]),
+        ("flock", FILE),
+        ("fcntl", FILE),
+        ("ofd", FILE),
+    ];
+    let scratch = Scratch::new();
+    check_twins(modes, native(&scratch.program("tests/programs/hangs/descriptors.c", &[])));
+}
+
+#[test]
+fn the_locks_of_rust() {
+    let Some(()) = root() else { return };
+    let scratch = Scratch::new();
+    let program = scratch.program("tests/programs/hangs/locks.rs", &[]);
+    check_twins(&[("order", &["hold_first", "hold_second", "CACHE", "VOCAB"])], native(&program));
+    assert_idle(native(&program)("pool", "fine"));
+}
+
+#[test]
+fn the_locks_of_python() {
+    let Some(()) = root() else { return };
+    let modes: &[Mode] = &[
+        ("lock", &["holds Python lock first_lock and waits for Python lock second_lock (inferred holder"]),
+        ("rlock", &["holds Python lock first_lock and waits for Python lock second_lock (recorded holder"]),
+        ("bare", &["no thread that could release Python lock first_lock can ever run"]),
+        ("condition", &["await_change", "2 threads wait for each other"]),
+        ("join", &["waits for join_main to end", "waits for MainThread to end"]),
+        ("imports", &["import of plugin", "while_importing"]),
+        ("handler", &["waits for itself", "take_again"]),
+        ("finalizer", &["waits for itself", "in a finalizer"]),
+        ("exited", &["is held by a thread that has exited"]),
+        ("fork", &["fork copied Python lock first_lock"]),
+        ("process_lock", &["2 threads wait for each other", "hold_first", "hold_second"]),
+        ("process_queue", &["take everything from the queue before joining"]),
+        ("gil_join", &["holds the GIL", "release the GIL before waiting in await_worker"]),
+        ("gil_future", &["holds the GIL", "call_into_python"]),
+        ("static_guard", &["build_table", "inferred holder"]),
+    ];
+    let scratch = Scratch::new();
+    let library = scratch.library("tests/programs/hangs/native.cpp", "native.so", &[]);
+    for python in pythons() {
+        let has_gil = !python.to_string_lossy().contains("3.14t");
+        let modes: Vec<Mode> = modes.iter().copied().filter(|(mode, _)| has_gil || !mode.starts_with("gil")).collect();
+        check_twins(&modes, script(&python, &library));
+    }
+}
+
+#[test]
+fn a_stop_the_world_pause() {
+    let (Some(()), Some(python)) = (root(), python("3.14t")) else { return };
+    let scratch = Scratch::new();
+    let library = scratch.library("tests/programs/hangs/native.cpp", "native.so", &[]);
+    check_twins(&[("stop_the_world", &["stop-the-world", "lock_state"])], script(&python, &library));
+}
+
+/// The verdict must stay `ok` for longer than it takes to call a wait a stall.
+fn assert_idle(mut command: Command) {
+    let target = Process::ready(&mut command);
+    wait_for("the program to idle", || is_settled(target.pid()).then_some(()));
+    let recording = tracer().attach(target.pid(), &["--duration", "1500ms"]).finish();
+    for result in [recording, tracer().dump(target.pid(), &[])] {
+        assert!(result.report()["verdict"] == "ok", "{target}\n{}", *result);
+    }
+}
+
+#[test]
+fn idle_pools_and_servers_are_ok() {
+    let (Some(()), Some(python)) = (root(), debian_python()) else { return };
+    for mode in ["pools", "consumers", "event_loop"] {
+        assert_idle(script(&python, Path::new(""))(mode, "fine"));
+    }
+}
+
+#[test]
+fn a_stopped_process_is_not_deadlocked() {
+    let Some(()) = root() else { return };
+    let scratch = Scratch::new();
+    let target = Process::ready(&mut native(&scratch.program("tests/programs/hangs/locks.c", &[]))("busy", "fine"));
+    target.signal(Signal::SIGSTOP);
+    let dump = wait_for("it to stop", || Some(tracer().dump(target.pid(), &[])).filter(|d| d.stdout.contains("is stopped")));
+    dump.assert_status(0);
+}
+
+#[test]
+fn a_spinning_cuda_sync_is_a_stall_and_a_run_of_short_ones_is_not() {
+    let (Some(()), Some(python)) = (root(), debian_python()) else { return };
+    let scratch = Scratch::new();
+    let driver = scratch.library("tests/programs/hangs/driver.c", "libcuda.so.1", &[]);
+    let command = script(&python, &driver);
+    let stuck = Process::ready(&mut command("cuda", "hang"));
+    assert_says(&dump_until(&stuck, "stalled").stdout, &["holds the GIL and waits in cuCtxSynchronize", "waits for the GIL"]);
+    drop(stuck);
+    let busy = Process::ready(&mut command("cuda", "fine"));
+    assert_eq!(tracer().dump(busy.pid(), &[]).report()["verdict"], "ok");
+}
+
+#[test]
+fn a_timed_cycle_is_a_stall_with_its_timeout() {
+    let Some(()) = root() else { return };
+    let scratch = Scratch::new();
+    let target = Process::ready(&mut scratch.case("ok_abba_timed", ""));
+    let dump = dump_until(&target, "stalled");
+    dump.assert_status(0);
+    assert_says(&dump.stdout, &["2 threads wait for each other; the soonest timeout is due within"]);
+}
+
+#[test]
+fn the_example_deadlocks_and_its_fix_does_not() {
+    let (Some(()), Some(python)) = (root(), debian_python()) else { return };
+    let mut example = Command::new(python);
+    example.arg(repository("examples/profiler_start_under_gil/train.py"));
+    let broken = tracer().run(&[], &example).finish();
+    broken.assert_status(DEADLOCK).assert_no_faults();
+    assert_says(&broken.stderr, &["holds the GIL and waits for mutex stream_mutex", "before calling start_profiler"]);
+    assert_eq!(broken.stderr.matches("DEADLOCK").count(), 1, "{}", *broken);
+    let flows = "select count(*) from flow join slice on slice.id = slice_out where category = 'finding'";
+    assert!(query_value::<u64>(&broken.trace, flows) > 0);
+    tracer().report(&broken.trace, &[]).assert_status(DEADLOCK);
+
+    let fixed = tracer().run(&[], example.arg("--fixed")).finish();
+    assert_eq!(fixed.assert_status(0).stdout, "kernel done\nprofiler started\n");
+}
+
+#[test]
+fn recording_goes_on_after_a_deadlock_when_asked_to() {
+    let Some(()) = root() else { return };
+    let scratch = Scratch::new();
+    let target = Process::ready(&mut native(&scratch.program("tests/programs/hangs/locks.c", &[]))("normal", "hang"));
+    let running = tracer().attach(target.pid(), &["--on-deadlock", "continue"]);
+    running.process.wait_for_line("DEADLOCK");
+    tracer().dump(target.pid(), &[]).assert_status(DEADLOCK);
+    assert!(running.process.is_alive());
+    let recording = running.interrupt();
+    let findings = recording.assert_status(DEADLOCK).report()["findings"].clone();
+    let is_deadlock = |finding: &&Value| finding["kind"] == "deadlock";
+    assert_eq!(findings.as_array().unwrap().iter().filter(is_deadlock).count(), 1);
+    assert!(target.is_alive());
+}
+
+#[test]
+fn dump_explains_a_bad_pid() {
+    let Some(()) = root() else { return };
+    assert_says(&tracer().call(["dump", "4194305"]).assert_status(125).stderr, &["4194305"]);
+}
+
+fn check_cases(python: &Path, arguments: &[&str]) {
+    let mut command = Command::new(python);
+    command.arg(repository("tests/tools/check-cases")).arg(TRACER).arg("--python").arg(python).args(arguments);
+    for name in ["SUDO_UID", "SUDO_GID", "SUDO_USER", "SUDO_COMMAND"] {
+        command.env_remove(name);
+    }
+    Process::run(&mut command).assert_status(0);
+}
+
+#[test]
+fn the_native_cases() {
+    let (Some(()), Some(python)) = (root(), debian_python()) else { return };
+    check_cases(&python, &["collective_mismatch", "fork_lock_held", "rust_mutex_vs_rwlock", "ok_abba_timed", "ok_idle_pool"]);
+}
+
+#[test]
+fn the_python_cases() {
+    let (Some(()), Some(debian)) = (root(), debian_python()) else { return };
+    let cases = ["gil_vs_mutex", "gil_vs_static_guard", "logging_lock_order", "pipe_full_wait"];
+    check_cases(&debian, &cases);
+    for python in PYTHONS.into_iter().filter(|version| *version != "3.14t").filter_map(python) {
+        check_cases(&python, &[&cases[..], if full() { &[] } else { &["--mode", "dump"] }].concat());
+    }
+}
+
+#[test]
+fn the_torch_cases() {
+    let (Some(()), Some(python)) = (root(), torch_python()) else { return };
+    let torch = python.to_str().unwrap();
+    let cases = if full() { &["torch_gloo_mismatch", "torch_train"][..] } else { &["torch_gloo_mismatch"] };
+    check_cases(&python, &[&["--torch-python", torch], cases].concat());
+}
+
+#[test]
+fn busy_healthy_programs_are_never_deadlocked() {
+    let (Some(()), Some(python), Some(torch)) = (root(), debian_python(), torch_python()) else { return };
+    let scratch = Scratch::new();
+    let lasting = |mut command: Command| {
+        command.args(["--seconds", "110"]);
+        command
+    };
+    let programs = [
+        native(&scratch.program("tests/programs/hangs/locks.c", &[]))("busy", "fine"),
+        script(&python, Path::new(""))("busy", "fine"),
+        lasting(scratch.case("slow_global_lock", "")),
+        lasting(scratch.case("torch_train", torch)),
+    ];
+    let (count, dumps) = if full() { (programs.len(), 50) } else { (2, 5) };
+    for mut program in programs.into_iter().take(count) {
+        let mut target = Process::ready(&mut program);
+        for _ in 0..dumps {
+            let dump = tracer().dump(target.pid(), &[]);
+            if dump.status != DEADLOCK && !target.is_alive() {
+                target = Process::ready(&mut program);
+                continue;
+            }
+            dump.assert_status(0);
+        }
+    }
+}

@@ -1,0 +1,61 @@
+//! `tracer dump`
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use clap::Args;
+
+use super::outputs::{self, Json};
+use crate::analysis::Analysis;
+use crate::analysis::deadlock::STALL_AFTER;
+use crate::capture::clock;
+use crate::launch::Caller;
+use crate::model::Event;
+use crate::record::{Session, Watchdog};
+use crate::report;
+use crate::target::identity;
+
+/// Long enough for a wait that has only just begun to become a stall.
+const PATIENCE: Duration = STALL_AFTER.saturating_add(Duration::from_millis(250));
+
+/// Tell why running processes and their descendants are stuck, and show their threads
+///
+/// It works however long ago they hung, and stops none of them. The exit status is 123 for a deadlock.
+#[derive(Args)]
+#[command(after_help = "Example:\n  sudo tracer dump 4121")]
+pub struct Dump {
+    /// The processes to look at
+    #[arg(required = true, value_name = "PID", value_parser = clap::value_parser!(u32).range(1..=i64::from(i32::MAX)))]
+    pids: Vec<u32>,
+    /// Also write the diagnosis as JSON, where - means stdout
+    #[arg(long, value_name = "FILE")]
+    json: Option<PathBuf>,
+}
+
+impl Dump {
+    pub fn execute(self) -> Result<u8> {
+        let pids = self.pids.iter().map(|pid| identity::traceable(*pid)).collect::<Result<Vec<_>>>()?;
+        let json = Json::open(&Caller::detect()?, self.json.as_deref())?;
+        let mut session = Session::new()?;
+        session.adopt(&pids)?;
+        let mut watchdog = Watchdog::new();
+        let diagnosis = watchdog.examine(&mut session, PATIENCE)?;
+        ensure!(
+            !watchdog.snapshot().threads.is_empty(),
+            "process {} exited before it could be read",
+            pids[0]
+        );
+
+        session.resolver.emit(Event::End { time: clock::now() });
+        let mut analysis = Analysis::default();
+        let (events, catalog) = session.resolver.drain_events();
+        // A few CPU samples say where threads are, but are no measure of anything.
+        for event in events.filter(|event| !matches!(event, Event::Sample(_) | Event::GilHold(_))) {
+            analysis.observe(&event, catalog);
+        }
+        let report = analysis.report(catalog);
+        let text = report::diagnosis(&diagnosis, watchdog.snapshot(), &report.tables.coverage);
+        outputs::publish_as(&text, &report, json, false)
+    }
+}

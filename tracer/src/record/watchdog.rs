@@ -1,0 +1,160 @@
+//! Looks for hangs by taking snapshots: now and then during a recording, and closely for a verdict.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use rustc_hash::FxHashMap;
+
+use super::Session;
+use super::session::SAMPLE_PERIOD;
+use crate::analysis::deadlock::{self, STALL_AFTER};
+use crate::model::*;
+use crate::resolve::{Camera, Effort};
+
+/// Looks come less often, within this range, where they take more than a small share of the time.
+const INTERVAL: std::ops::Range<Duration> = Duration::from_millis(250)..Duration::from_millis(600);
+const INTERVAL_PER_COST: u32 = 200;
+/// The time between the two snapshots that confirm a verdict.
+const CONFIRM_AFTER: Duration = Duration::from_millis(60);
+/// A stall is watched for this long, in case it is a deadlock of which one thread happened to be awake.
+const STALL_SETTLES: Duration = Duration::from_millis(200);
+
+pub struct Watchdog {
+    camera: Camera,
+    snapshot: Snapshot,
+    due: Instant,
+    effort: Effort,
+    /// The threads of the deadlocks that have been announced.
+    deadlocked: BTreeSet<ThreadId>,
+    /// When each thread last returned from a CUDA or NCCL call, which shows that one that spins gets on.
+    returned: FxHashMap<ThreadId, Timestamp>,
+    /// The oldest kernel of each process that was still running when it was flushed.
+    unfinished: FxHashMap<Pid, (Timestamp, Arc<str>)>,
+}
+
+impl Watchdog {
+    pub fn new() -> Self {
+        Self {
+            camera: Camera::default(),
+            snapshot: Snapshot::default(),
+            due: Instant::now(),
+            effort: Effort::Glance,
+            deadlocked: BTreeSet::new(),
+            returned: FxHashMap::default(),
+            unfinished: FxHashMap::default(),
+        }
+    }
+
+    pub fn observe(&mut self, event: &Event) {
+        match event {
+            Event::Call(call) if call.source != CallSource::CudaApi => {
+                drop(self.returned.insert(call.thread, call.end))
+            }
+            Event::ThreadExit { thread, .. } => drop(self.returned.remove(thread)),
+            Event::Gpu(work) if work.unfinished => {
+                let entry = (work.start, work.name.clone());
+                let oldest = self.unfinished.entry(work.pid).or_insert(entry.clone());
+                *oldest = entry.min(oldest.clone());
+            }
+            _ => {}
+        }
+    }
+
+    /// Takes a snapshot if one is due, and returns the deadlocks that it newly confirms.
+    pub fn step(&mut self, session: &mut Session) -> Result<Vec<Finding>> {
+        let start = Instant::now();
+        if start < self.due {
+            return Ok(Vec::new());
+        }
+        self.look(session, self.effort)?;
+        let forecast = deadlock::forecast(&self.snapshot, CONFIRM_AFTER);
+        self.effort = if forecast == Verdict::Ok { Effort::Glance } else { Effort::Thorough };
+        self.due = Instant::now() + (start.elapsed() * INTERVAL_PER_COST).clamp(INTERVAL.start, INTERVAL.end);
+        if forecast != Verdict::Deadlock {
+            return Ok(Vec::new());
+        }
+        let diagnosis = deadlock::diagnose(&self.snapshot);
+        let is_new = |finding: &&Finding| {
+            finding.kind == FindingKind::Deadlock
+                && !finding.threads.iter().any(|part| self.deadlocked.contains(&part.thread))
+        };
+        let new: Vec<Finding> = diagnosis.findings.iter().filter(is_new).cloned().collect();
+        if diagnosis.verdict != Verdict::Deadlock {
+            self.due = self.due.min(Instant::now() + INTERVAL.start);
+        } else if !new.is_empty() {
+            self.deadlocked.extend(new.iter().flat_map(|finding| &finding.threads).map(|part| part.thread));
+            self.emit(session, diagnosis);
+        }
+        Ok(new)
+    }
+
+    /// Watches until the verdict is clear or `patience` is spent, and emits it after its snapshot.
+    pub fn examine(&mut self, session: &mut Session, patience: Duration) -> Result<Diagnosis> {
+        // The first look is slow, since it reads symbols, and so it finds many threads moved.
+        self.look(session, Effort::Thorough)?;
+        let has_no_stack = |thread: &ThreadSnapshot| thread.stack.is_empty();
+        if self.snapshot.threads.iter().any(has_no_stack) {
+            session.sample()?;
+            self.rest(session, SAMPLE_PERIOD * 3 / 2)?;
+        }
+        self.look(session, Effort::Thorough)?;
+        self.snapshot
+            .threads
+            .iter_mut()
+            .flat_map(|thread| &mut thread.wait)
+            .for_each(|wait| wait.confirmed = false);
+
+        let start = self.snapshot.time;
+        let diagnosis = loop {
+            let watched = Duration::from_nanos(self.snapshot.time.since(start));
+            let forecast = deadlock::forecast(&self.snapshot, watched.min(STALL_AFTER) / 2);
+            let diagnosis = deadlock::diagnose(&self.snapshot);
+            let is_clear =
+                forecast == diagnosis.verdict && (forecast != Verdict::Stalled || watched >= STALL_SETTLES);
+            if is_clear || watched > patience {
+                break diagnosis;
+            }
+            self.rest(session, CONFIRM_AFTER)?;
+            self.look(session, Effort::Thorough)?;
+        };
+        self.emit(session, diagnosis.clone());
+        Ok(diagnosis)
+    }
+
+    pub fn snapshot(&self) -> &Snapshot {
+        &self.snapshot
+    }
+
+    fn emit(&self, session: &mut Session, diagnosis: Diagnosis) {
+        session.resolver.emit(Event::Snapshot(self.snapshot.clone()));
+        session.resolver.emit(Event::Diagnosis(diagnosis));
+    }
+
+    fn rest(&mut self, session: &mut Session, time: Duration) -> Result<()> {
+        let end = Instant::now() + time;
+        while let Some(left) = end.checked_duration_since(Instant::now()) {
+            std::thread::sleep(left.min(SAMPLE_PERIOD));
+            session.pump()?;
+        }
+        Ok(())
+    }
+
+    fn look(&mut self, session: &mut Session, effort: Effort) -> Result<()> {
+        let tasks = session.tasks()?;
+        session.resolver.pending_events().iter().for_each(|event| self.observe(event));
+        let mut snapshot = self.camera.take(&mut session.resolver, &mut session.kernel, &tasks, effort)?;
+        for thread in &mut snapshot.threads {
+            let Some(wait) = thread.wait.as_mut().filter(|wait| wait.kind == WaitKind::Cuda) else {
+                continue;
+            };
+            let returned = self.returned.get(&thread.id).copied().unwrap_or_default();
+            wait.epoch = wait.epoch.map(|epoch| epoch ^ returned.0);
+            wait.detail = self.unfinished.get(&thread.id.pid).map(|(_, name)| format!("for kernel {name}"));
+        }
+        deadlock::confirm(Some(&self.snapshot), &mut snapshot);
+        self.snapshot = snapshot;
+        Ok(())
+    }
+}
