@@ -43,18 +43,18 @@ pub struct Private {
     /// Events in MessagePack, one after another, as a zlib stream.
     #[prost(bytes = "vec", optional, tag = "2")]
     pub events: Option<Vec<u8>>,
+    /// The times that were taken out of those events, as a zlib stream.
+    #[prost(bytes = "vec", optional, tag = "3")]
+    pub times: Option<Vec<u8>>,
 }
 
 impl Envelope {
     pub fn header(format: u32) -> Self {
-        Self { private: Some(Private { format: Some(format), events: None }), ..Self::default() }
+        Self::private(Private { format: Some(format), ..Private::default() })
     }
 
-    pub fn events(batch: &[u8]) -> io::Result<Self> {
-        let mut events = deflate(batch)?;
-        // Zeros after the stream keep a very repetitive batch from being taken for a bomb.
-        events.resize(events.len().max(batch.len().div_ceil(MAX_EXPANSION)), 0);
-        Ok(Self { private: Some(Private { format: None, events: Some(events) }), ..Self::default() })
+    pub fn private(private: Private) -> Self {
+        Self { private: Some(private), ..Self::default() }
     }
 
     pub fn packets(packets: &[u8]) -> io::Result<Self> {
@@ -73,12 +73,19 @@ fn deflate(bytes: &[u8]) -> io::Result<Vec<u8>> {
     encoder.finish()
 }
 
-/// Replaces `batch` with what [`Envelope::events`] was given.
-pub fn inflate(events: &[u8], batch: &mut Vec<u8>) -> anyhow::Result<()> {
-    let limit = MAX_PACKET.min(events.len() * MAX_EXPANSION);
-    batch.clear();
-    let mut decoder = flate2::bufread::ZlibDecoder::new(events).take(limit as u64 + 1);
-    decoder.read_to_end(batch).context("its events cannot be inflated")?;
-    ensure!(batch.len() <= limit, "{} bytes inflate to more than the limit of {limit}", events.len());
-    Ok(())
+/// Zeros after the stream keep very repetitive bytes from being taken for a bomb.
+pub fn deflate_padded(bytes: &[u8]) -> io::Result<Vec<u8>> {
+    let mut deflated = deflate(bytes)?;
+    deflated.resize(deflated.len().max(bytes.len().div_ceil(MAX_EXPANSION)), 0);
+    Ok(deflated)
+}
+
+/// What [`deflate_padded`] was given.
+pub fn inflate(deflated: &[u8]) -> anyhow::Result<Vec<u8>> {
+    let limit = MAX_PACKET.min(deflated.len() * MAX_EXPANSION);
+    let mut bytes = Vec::new();
+    let mut decoder = flate2::bufread::ZlibDecoder::new(deflated).take(limit as u64 + 1);
+    decoder.read_to_end(&mut bytes).context("its events cannot be inflated")?;
+    ensure!(bytes.len() <= limit, "{} bytes inflate to more than the limit of {limit}", deflated.len());
+    Ok(bytes)
 }

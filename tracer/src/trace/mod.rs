@@ -3,6 +3,7 @@
 //! `render` draws each event as Perfetto packets, which nothing here reads again. The events
 //! themselves are stored beside them, where Perfetto does not look, and [`Reader`] returns those.
 
+mod batch;
 mod container;
 mod merge;
 mod proto;

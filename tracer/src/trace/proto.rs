@@ -7,11 +7,15 @@ use prost::{Message, Oneof};
 
 #[derive(Clone, PartialEq, Message)]
 pub struct TracePacket {
-    #[prost(uint32, required, tag = "10")]
-    pub trusted_packet_sequence_id: u32,
-    /// On the boot clock, which is Perfetto's default.
-    #[prost(uint64, required, tag = "8")]
-    pub timestamp: u64,
+    #[prost(uint32, optional, tag = "10")]
+    pub trusted_packet_sequence_id: Option<u32>,
+    #[prost(uint64, optional, tag = "8")]
+    pub timestamp: Option<u64>,
+    /// Without this or a default for it, the clock is the boot clock.
+    #[prost(uint32, optional, tag = "58")]
+    pub timestamp_clock_id: Option<u32>,
+    #[prost(message, optional, tag = "59")]
+    pub trace_packet_defaults: Option<TracePacketDefaults>,
     #[prost(oneof = "Data", tags = "2, 6, 11, 60, 66, 117")]
     pub data: Option<Data>,
     #[prost(message, optional, boxed, tag = "12")]
@@ -22,7 +26,14 @@ pub struct TracePacket {
     pub machine_id: Option<u32>,
 }
 
+pub const TIMESTAMP_TAG: u32 = 8;
 pub const SEQ_INCREMENTAL_STATE_CLEARED: u32 = 1;
+
+#[derive(Clone, PartialEq, Message)]
+pub struct TracePacketDefaults {
+    #[prost(uint32, required, tag = "58")]
+    pub timestamp_clock_id: u32,
+}
 
 #[derive(Clone, PartialEq, Oneof)]
 pub enum Data {
@@ -68,10 +79,14 @@ pub struct Clock {
     pub clock_id: u32,
     #[prost(uint64, required, tag = "2")]
     pub timestamp: u64,
+    #[prost(bool, optional, tag = "3")]
+    pub is_incremental: Option<bool>,
 }
 
 pub const CLOCK_REALTIME: u32 = 1;
 pub const CLOCK_BOOTTIME: u32 = 6;
+/// The first of the ids that each sequence may define for itself.
+pub const CLOCK_OF_SEQUENCE: u32 = 64;
 
 #[derive(Clone, PartialEq, Message)]
 pub struct TrackDescriptor {
@@ -150,7 +165,7 @@ pub const FLOW_IN: u32 = 1;
 pub struct DebugAnnotation {
     #[prost(uint64, required, tag = "1")]
     pub name_iid: u64,
-    #[prost(oneof = "Value", tags = "2, 3, 4, 5, 17")]
+    #[prost(oneof = "Value", tags = "2, 3, 5, 17")]
     pub value: Option<Value>,
 }
 
@@ -160,8 +175,6 @@ pub enum Value {
     Bool(bool),
     #[prost(uint64, tag = "3")]
     Uint(u64),
-    #[prost(int64, tag = "4")]
-    Int(i64),
     #[prost(double, tag = "5")]
     Double(f64),
     #[prost(uint64, tag = "17")]

@@ -7,7 +7,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use prost::Message;
 
-use super::container::{self, Envelope, FORMAT, MAX_PACKET, PACKET_KEY};
+use super::batch::Decoder;
+use super::container::{Envelope, FORMAT, MAX_PACKET, PACKET_KEY, Private};
 use crate::model::Event;
 
 /// The events of a trace, as they were written.
@@ -18,9 +19,7 @@ pub struct Reader {
     file: BufReader<File>,
     /// Where the next packet starts.
     offset: u64,
-    batch: Vec<u8>,
-    /// How much of `batch` has been returned.
-    consumed: usize,
+    batch: Decoder,
     done: bool,
 }
 
@@ -31,7 +30,7 @@ impl Reader {
         let mut file = BufReader::new(File::open(path).with_context(context)?);
         let kind = foreign_kind(file.fill_buf().with_context(context)?);
         let mut reader =
-            Self { path: path.to_owned(), file, offset: 0, batch: Vec::new(), consumed: 0, done: false };
+            Self { path: path.to_owned(), file, offset: 0, batch: Decoder::default(), done: false };
         let path = path.display();
         if let Some(kind) = kind {
             bail!("{path} is not a trace: {kind}");
@@ -49,18 +48,15 @@ impl Reader {
     }
 
     fn next_event(&mut self) -> Result<Option<Event>> {
-        while self.consumed == self.batch.len() {
+        loop {
+            if let Some(event) = self.batch.pop()? {
+                return Ok(Some(event));
+            }
             let Some(packet) = self.next_packet()? else { return Ok(None) };
-            if let Some(events) = packet.private.and_then(|private| private.events) {
-                container::inflate(&events, &mut self.batch)?;
-                self.consumed = 0;
+            if let Some(Private { events: Some(events), times, .. }) = packet.private {
+                self.batch = Decoder::new(&events, &times.unwrap_or_default())?;
             }
         }
-        let mut rest = &self.batch[self.consumed..];
-        let event = rmp_serde::from_read(&mut rest)
-            .context("an event cannot be decoded (if a newer tracer wrote it, upgrade tracer)")?;
-        self.consumed = self.batch.len() - rest.len();
-        Ok(Some(event))
     }
 
     /// `None` at the end of the file, even in the middle of a packet.

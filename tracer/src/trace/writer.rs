@@ -2,6 +2,7 @@
 
 use std::io::{self, Write};
 
+use super::batch::Encoder;
 use super::container::{self, Envelope};
 use super::render::Renderer;
 use crate::model::{Catalog, Event};
@@ -14,8 +15,7 @@ pub struct Writer<W> {
     out: W,
     /// Finished packets that `out` has not been given yet.
     ready: Vec<u8>,
-    events: Vec<u8>,
-    packets: Vec<u8>,
+    events: Encoder,
     renderer: Renderer,
 }
 
@@ -24,19 +24,13 @@ impl<W: Write> Writer<W> {
     pub fn new(out: W) -> Self {
         let mut ready = Vec::new();
         container::append(&Envelope::header(container::FORMAT), &mut ready);
-        Self { out, ready, events: Vec::new(), packets: Vec::new(), renderer: Renderer::default() }
+        Self { out, ready, events: Encoder::default(), renderer: Renderer::default() }
     }
 
     /// Adds an event, which `catalog` has learned already.
     pub fn write(&mut self, event: &Event, catalog: &Catalog) -> io::Result<()> {
-        let before = self.events.len();
-        rmp_serde::encode::write(&mut self.events, event).map_err(io::Error::other)?;
-        if self.events.len() > container::MAX_PACKET {
-            self.events.truncate(before);
-            let limit = container::MAX_PACKET >> 20;
-            return Err(io::Error::other(format!("one event is larger than the limit of {limit} MiB")));
-        }
-        self.renderer.render(event, catalog, &mut self.packets);
+        self.events.push(event)?;
+        self.renderer.render(event, catalog);
         self.drain(BATCH)
     }
 
@@ -53,13 +47,11 @@ impl<W: Write> Writer<W> {
 
     /// Compresses and writes what has grown to `at_least` bytes.
     fn drain(&mut self, at_least: usize) -> io::Result<()> {
-        if self.events.len() >= at_least {
-            container::append(&Envelope::events(&self.events)?, &mut self.ready);
-            self.events.clear();
+        if self.events.bytes() >= at_least {
+            container::append(&Envelope::private(self.events.take()?), &mut self.ready);
         }
-        if self.packets.len() >= at_least {
-            container::append(&Envelope::packets(&self.packets)?, &mut self.ready);
-            self.packets.clear();
+        if self.renderer.bytes() >= at_least {
+            container::append(&Envelope::packets(&self.renderer.take())?, &mut self.ready);
         }
         // After a failure, a later call goes on from the very byte: a gap would spoil the whole file.
         while !self.ready.is_empty() {

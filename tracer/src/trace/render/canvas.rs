@@ -2,8 +2,8 @@
 
 use rustc_hash::FxHashMap;
 
+use super::sequence::{Origin, Sequence};
 use crate::model::Timestamp;
-use crate::trace::container;
 use crate::trace::proto::{self, Data, DebugAnnotation, InternedData, InternedString, TrackEvent, Value};
 
 /// Longer text is cut. It comes from the target, which can make it any size.
@@ -11,10 +11,6 @@ const MAX_TEXT: usize = 16 << 10;
 
 /// A table of interned strings starts afresh at this many bytes, which costs only repeats in the file.
 const MAX_TABLE: usize = 4 << 20;
-
-/// Descriptors go on a sequence this much higher than their canvas's. Perfetto would take the last thread
-/// that a sequence described for the author of its slices, and say so in their details.
-const DESCRIPTOR_SEQUENCES: u32 = 1 << 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Track(pub u64);
@@ -85,14 +81,9 @@ pub fn clip(text: &str) -> &str {
     &text[..text.floor_char_boundary(MAX_TEXT)]
 }
 
-/// One sequence of Perfetto packets.
 #[derive(Default)]
 pub struct Canvas {
-    /// The encoded packets that have not been taken yet.
-    packets: Vec<u8>,
-    sequence: u32,
-    machine: Option<u32>,
-    started: bool,
+    pub sequence: Sequence,
     last_track: u64,
     /// Definitions that go out with the next packet.
     interned: Option<Box<InternedData>>,
@@ -105,40 +96,17 @@ pub struct Canvas {
 }
 
 impl Canvas {
-    /// Each canvas of a trace needs a `sequence` of its own, from one up.
-    pub fn new(sequence: u32, machine: u32) -> Self {
-        let (machine, last_track) = ((machine != 0).then_some(machine), u64::from(sequence - 1) << 40);
-        Self { sequence, machine, last_track, ..Self::default() }
+    /// Each canvas of a trace needs a `number` of its own.
+    pub fn new(number: u32, machine: u32, origin: Origin) -> Self {
+        let sequence = Sequence::new(number + 1, machine, origin);
+        Self { sequence, last_track: u64::from(number) << 40, ..Self::default() }
     }
 
-    /// Moves what has been drawn to the end of `packets`.
-    pub fn drain_into(&mut self, packets: &mut Vec<u8>) {
-        packets.append(&mut self.packets);
-    }
-
-    pub fn packet(&mut self, time: Timestamp, data: Data) {
-        self.emit(time, data);
-    }
-
-    fn bare_packet(&self, time: Timestamp, data: Data) -> proto::TracePacket {
-        proto::TracePacket {
-            trusted_packet_sequence_id: self.sequence,
-            // Perfetto's times are signed.
-            timestamp: time.0.min(i64::MAX as u64),
-            data: Some(data),
-            interned_data: None,
-            sequence_flags: None,
-            machine_id: self.machine,
+    pub fn packet(&mut self, time: Timestamp, data: &Data) {
+        if let Some(interned) = self.interned.take() {
+            self.sequence.intern(interned);
         }
-    }
-
-    fn emit(&mut self, time: Timestamp, data: Data) -> Option<Data> {
-        let mut packet = self.bare_packet(time, data);
-        packet.interned_data = self.interned.take();
-        packet.sequence_flags = (!self.started).then_some(proto::SEQ_INCREMENTAL_STATE_CLEARED);
-        self.started = true;
-        container::append(&packet, &mut self.packets);
-        packet.data
+        self.sequence.push(time, data);
     }
 
     pub fn interned(&mut self) -> &mut InternedData {
@@ -176,12 +144,7 @@ impl Canvas {
     }
 
     pub fn describe(&mut self, time: Timestamp, track: Track, descriptor: proto::TrackDescriptor) {
-        let descriptor = proto::TrackDescriptor { uuid: track.0, ..descriptor };
-        let packet = proto::TracePacket {
-            trusted_packet_sequence_id: self.sequence + DESCRIPTOR_SEQUENCES,
-            ..self.bare_packet(time, Data::TrackDescriptor(Box::new(descriptor)))
-        };
-        container::append(&packet, &mut self.packets);
+        self.sequence.describe(time, proto::TrackDescriptor { uuid: track.0, ..descriptor });
     }
 
     /// Declares a track whose children are sorted by their rank.
@@ -251,15 +214,16 @@ impl Canvas {
     }
 
     fn event(&mut self, kind: u32, track: Track, time: Timestamp, label: Option<(Category, Name)>) {
-        let event = TrackEvent {
+        let data = Data::TrackEvent(TrackEvent {
             r#type: kind,
             track_uuid: track.0,
             category_iids: label.map(|(category, _)| category.0),
             name_iid: label.map(|(_, name)| name.0),
             ..std::mem::take(&mut self.next)
-        };
+        });
+        self.packet(time, &data);
         // Keep the vectors, so that an event allocates nothing.
-        if let Some(Data::TrackEvent(mut event)) = self.emit(time, Data::TrackEvent(event)) {
+        if let Data::TrackEvent(mut event) = data {
             event.debug_annotations.clear();
             event.flow_ids.clear();
             event.terminating_flow_ids.clear();

@@ -118,14 +118,22 @@ pub fn evidence_text(evidence: Evidence) -> &'static str {
     }
 }
 
-/// One line for each frame, innermost first. Of the interpreter's own frames, only those that lie
-/// inside all of the program's are kept: they say what it is doing for the program.
+/// Leaves out what only leads to the program's code: the interpreter between its frames, and the start-up code
+/// outside them. What lies inside all of them stays, since it says what is being done for the program.
+pub fn fold<T>(mut frames: Vec<T>, origin: impl Fn(&T) -> Origin) -> Vec<T> {
+    let in_program = |frame: &T| matches!(origin(frame), Origin::Python | Origin::Native);
+    if let Some((innermost, outermost)) =
+        frames.iter().position(in_program).zip(frames.iter().rposition(in_program))
+    {
+        frames.truncate(outermost + 1);
+        frames.extract_if(innermost.., |frame| origin(frame) == Origin::Interpreter).for_each(drop);
+    }
+    frames
+}
+
+/// One line for each frame that [`fold`] leaves, innermost first.
 pub fn stack_text<'a>(frames: impl Iterator<Item = &'a Frame>, cut: bool) -> String {
-    let mut in_program = false;
-    let mut shown = frames.filter(|frame| {
-        in_program |= matches!(frame.origin, Origin::Python | Origin::Native);
-        !in_program || frame.origin != Origin::Interpreter
-    });
+    let mut shown = fold(frames.collect(), |frame| frame.origin).into_iter();
     let mut text = String::new();
     for frame in shown.by_ref().take(MAX_STACK_LINES) {
         let function = &frame.function[..frame.function.floor_char_boundary(MAX_FUNCTION)];
@@ -148,6 +156,6 @@ pub fn stack_text<'a>(frames: impl Iterator<Item = &'a Frame>, cut: bool) -> Str
     text
 }
 
-pub fn file_name(path: &str) -> &str {
+fn file_name(path: &str) -> &str {
     path.rsplit('/').next().unwrap_or(path)
 }

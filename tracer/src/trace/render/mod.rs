@@ -7,57 +7,74 @@ mod labels;
 mod overview;
 mod row;
 mod samples;
+mod sequence;
 mod tasks;
 mod waits;
 
-use rustc_hash::FxHashMap;
+use std::collections::BTreeMap;
 
 use self::canvas::Canvas;
 use self::overview::Overview;
+use self::sequence::Origin;
 use crate::model::{Catalog, Event, MAX_MACHINE, Pid};
 
+#[derive(Default)]
 pub struct Renderer {
-    overview: Overview,
-    machines: FxHashMap<u32, Machine>,
-}
-
-impl Default for Renderer {
-    fn default() -> Self {
-        Self { overview: Overview::new(Canvas::new(MAX_MACHINE + 2, 0)), machines: FxHashMap::default() }
-    }
+    /// That of the first recording.
+    origin: Option<Origin>,
+    overview: Option<Overview>,
+    machines: BTreeMap<u32, Machine>,
+    /// What has been drawn on the machines since the packets were last taken.
+    bytes: usize,
 }
 
 impl Renderer {
-    /// Appends the packets for `event` to `packets`.
-    pub fn render(&mut self, event: &Event, catalog: &Catalog, packets: &mut Vec<u8>) {
+    pub fn render(&mut self, event: &Event, catalog: &Catalog) {
+        let origin = *self.origin.get_or_insert(match event {
+            Event::Start(recording) => Origin { time: recording.time, unix_ns: recording.unix_ns },
+            _ => Origin::default(),
+        });
+        let mut bytes = 0;
+        let mut on_machine = |pid: Pid, draw: &dyn Fn(&mut Machine)| {
+            let number = pid.machine();
+            let new = || Machine { canvas: Canvas::new(number, number, origin), ..Machine::default() };
+            let machine = self.machines.entry(number).or_insert_with(new);
+            let before = machine.canvas.sequence.bytes();
+            draw(machine);
+            bytes += machine.canvas.sequence.bytes() - before;
+        };
         if let Some(pid) = process_of(event) {
-            let machine = self.machine(pid);
-            machine.render(event, catalog);
-            return machine.canvas.drain_into(packets);
-        }
-        if let Event::Diagnosis(diagnosis) = event {
-            for finding in &diagnosis.findings {
-                let span = self.overview.finding(finding, diagnosis.time);
-                if let Some(first) = finding.threads.first() {
-                    let machine = self.machine(first.thread.pid);
-                    machine.finding(finding, span, catalog);
-                    machine.canvas.drain_into(packets);
+            on_machine(pid, &|machine| machine.render(event, catalog));
+        } else {
+            let overview =
+                self.overview.get_or_insert_with(|| Overview::new(Canvas::new(MAX_MACHINE + 1, 0, origin)));
+            overview.render(event);
+            if let Event::Diagnosis(diagnosis) = event {
+                for finding in &diagnosis.findings {
+                    let span = overview.finding(finding, diagnosis.time);
+                    if let Some(first) = finding.threads.first() {
+                        on_machine(first.thread.pid, &|machine| machine.finding(finding, span, catalog));
+                    }
                 }
             }
         }
-        self.overview.render(event);
-        self.overview.canvas.drain_into(packets);
+        self.bytes += bytes;
     }
 
-    fn machine(&mut self, pid: Pid) -> &mut Machine {
-        let number = pid.machine();
-        self.machines.entry(number).or_insert_with(|| {
-            let mut canvas = Canvas::new(number + 1, number);
-            if let Some((time, snapshot)) = self.overview.clock_snapshot().filter(|_| number != 0) {
-                canvas.packet(time, snapshot);
-            }
-            Machine { canvas, ..Machine::default() }
-        })
+    /// About how much [`Self::take`] would give.
+    pub fn bytes(&self) -> usize {
+        self.bytes + self.overview.as_ref().map_or(0, |overview| overview.canvas.sequence.bytes())
+    }
+
+    /// The packets since the last call.
+    pub fn take(&mut self) -> Vec<u8> {
+        let mut packets = Vec::with_capacity(self.bytes());
+        let overview = self.overview.iter_mut().map(|overview| &mut overview.canvas);
+        for canvas in overview.chain(self.machines.values_mut().map(|machine| &mut machine.canvas)) {
+            canvas.sequence.drain_into(&mut packets);
+        }
+        self.bytes = 0;
+        packets
     }
 }
 

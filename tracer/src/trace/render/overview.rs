@@ -6,14 +6,11 @@ use super::canvas::{Canvas, Span};
 use super::findings::heading;
 use super::row::{Nesting, Row};
 use crate::model::{Event, Finding, FindingKind, Recording, Source, ThreadId, Timestamp};
-use crate::trace::proto::{self, Data};
 
 pub struct Overview {
     pub canvas: Canvas,
     findings: Row,
     notices: Row,
-    /// One moment on the trace's clock and on the wall clock.
-    clocks: Option<(Timestamp, u64)>,
     /// When the latest recording began.
     start: Timestamp,
     /// Up to when each finding, known by its first thread, has been drawn.
@@ -26,7 +23,7 @@ impl Overview {
         let group = canvas.group(start, None, "tracer");
         let findings = Row::new(group, "Findings", Nesting::None).ranked(0);
         let notices = Row::new(group, "Notices", Nesting::None).ranked(1);
-        Self { canvas, findings, notices, clocks: None, start, drawn: FxHashMap::default() }
+        Self { canvas, findings, notices, start, drawn: FxHashMap::default() }
     }
 
     /// Draws an event that belongs to no process.
@@ -64,22 +61,8 @@ impl Overview {
         span
     }
 
-    /// How the trace's clock stands to the wall clock. Each machine is told once.
-    pub fn clock_snapshot(&self) -> Option<(Timestamp, Data)> {
-        let (time, unix_ns) = self.clocks?;
-        let clocks = [(proto::CLOCK_BOOTTIME, time.0), (proto::CLOCK_REALTIME, unix_ns)];
-        let clocks = clocks.map(|(clock_id, timestamp)| proto::Clock { clock_id, timestamp }).into();
-        Some((time, Data::ClockSnapshot(proto::ClockSnapshot { clocks })))
-    }
-
     fn start(&mut self, recording: &Recording) {
         self.start = recording.time;
-        if self.clocks.is_none() {
-            self.clocks = Some((recording.time, recording.unix_ns));
-            if let Some((time, snapshot)) = self.clock_snapshot() {
-                self.canvas.packet(time, snapshot);
-            }
-        }
         self.canvas.annotate_text("host", &recording.host);
         self.canvas.annotate_text("tracer_version", &recording.tracer_version);
         self.canvas.annotate("sample_period_ns", recording.sample_period_ns);

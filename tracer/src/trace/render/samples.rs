@@ -3,6 +3,7 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::canvas::{Canvas, Table};
+use super::labels::fold;
 use super::tasks::MAX_CPUS;
 use crate::model::{Catalog, Frame, FrameId, Sample, StackId};
 use crate::trace::proto::{self, Data};
@@ -26,7 +27,7 @@ impl Samples {
             callstack_iid: self.define_stack(sample.stack, canvas, catalog).then_some(iid(sample.stack.0)),
             cpu_mode: if sample.in_kernel { proto::MODE_KERNEL } else { proto::MODE_USER },
         };
-        canvas.packet(sample.time, Data::PerfSample(perf_sample));
+        canvas.packet(sample.time, &Data::PerfSample(perf_sample));
     }
 
     fn define_stack(&mut self, id: StackId, canvas: &mut Canvas, catalog: &Catalog) -> bool {
@@ -34,8 +35,9 @@ impl Samples {
             return defined;
         }
         let mut frame_ids = Vec::new();
-        for &frame_id in catalog.stack(id).iter().flat_map(|stack| stack.frames.iter().rev()) {
-            let Some(frame) = catalog.frame(frame_id) else { continue };
+        let frames = catalog.stack(id).into_iter().flat_map(|stack| &stack.frames);
+        let frames = frames.filter_map(|&id| Some((id, catalog.frame(id)?))).collect();
+        for (frame_id, frame) in fold(frames, |(_, frame)| frame.origin).into_iter().rev() {
             if self.frames.insert(frame_id) {
                 self.define_frame(frame_id, frame, canvas);
             }

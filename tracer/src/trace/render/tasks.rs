@@ -50,7 +50,7 @@ impl Tasks {
         let rank = process.rank.map(|rank| format!("rank {rank}"));
         let mut labels: Vec<_> =
             rank.into_iter().chain(process.host.as_ref().map(|host| clip(host).to_owned())).collect();
-        // The UI shows no labels, so the name has these too.
+        // The name has these too, because the UI shows labels only on an expanded process.
         let name = match clip(&process.name) {
             name if labels.is_empty() => name.to_owned(),
             name => format!("{name} [{}]", labels.join(", ")),
@@ -63,7 +63,7 @@ impl Tasks {
         cmdline.push(clip(&process.command.get(1..).unwrap_or_default().join(" ")).to_owned());
         let ppid = tracks.parent.filter(|parent| *parent != pid).unwrap_or_default().local();
         let processes = proto::Process { pid: pid.local(), ppid, cmdline };
-        canvas.packet(time, Data::ProcessTree(proto::ProcessTree { processes }));
+        canvas.packet(time, &Data::ProcessTree(proto::ProcessTree { processes }));
     }
 
     pub fn name_thread(&mut self, thread: &Thread, canvas: &mut Canvas) {
@@ -149,7 +149,7 @@ impl Tasks {
         let prio = (state == proto::TASK_STATE_RUNNING).then_some(NORMAL_PRIORITY);
         let cpu = (cpu != 0).then_some(cpu);
         let event = proto::GenericKernelTaskStateEvent { cpu, tid: thread.tid.local(), state, prio };
-        canvas.packet(time, Data::TaskState(event));
+        canvas.packet(time, &Data::TaskState(event));
     }
 }
 

@@ -12,13 +12,17 @@ use crate::model::{Catalog, GilHold, LockId, Pid, ShortWaits, ThreadId, Timestam
 /// that the many lukewarm locks of a long run leave room for a hot one that comes late.
 const HOT_NS: u64 = 1_000_000;
 
-const MAX_HOT_LOCKS: u32 = 32;
+const MAX_HOT_LOCKS: usize = 32;
+
+/// A wait that is not for a lock gets a flow if it lasts this long. Flows for all would double the slices.
+const FLOW_NS: u64 = 1_000_000;
 
 #[derive(Default)]
 pub struct LockRows {
     gil: FxHashMap<Pid, Row>,
     locks: FxHashMap<LockId, Heat>,
-    hot_locks: FxHashMap<Pid, u32>,
+    /// The names of each process's rows.
+    hot_locks: FxHashMap<Pid, Vec<String>>,
 }
 
 enum Heat {
@@ -52,8 +56,10 @@ impl Machine {
         self.labels.annotate_stack("waker_stack", waker_stack, &mut self.canvas, catalog);
         self.canvas.slice(track, span, category, label.name);
 
-        if let Some(waker) = wait.waker {
-            self.wake(waker, label, track, span);
+        if let Some(waker) =
+            wait.waker.filter(|_| wait.kind.is_lock() || span.end.since(span.start) >= FLOW_NS)
+        {
+            self.wake(waker, wait.thread, label, track, span);
         }
         if let Some((track, name)) = self.hot_lock(wait.thread, wait.kind, wait.lock, span, catalog) {
             self.annotate_holder(wait, catalog);
@@ -72,17 +78,19 @@ impl Machine {
     /// Draws a flow from the waker to the end of the wait on `track`.
     ///
     /// Perfetto points every flow at the slice that begins later, so it ends at an instant and not at the wait.
-    fn wake(&mut self, waker: Waker, label: WaitLabel, track: Track, span: Span) {
+    fn wake(&mut self, waker: Waker, waiter: ThreadId, label: WaitLabel, track: Track, span: Span) {
         if self.tasks.knows(waker.thread) {
+            let (tasks, canvas) = (&mut self.tasks, &mut self.canvas);
             let time = waker.time.clamp(span.start, span.end);
-            let (category, resume) = (self.canvas.category("wake"), self.canvas.name("resume"));
-            let waker_row = self.tasks.waits(waker.thread, time, &mut self.canvas);
-            let from = waker_row.place_instant(time, &mut self.canvas);
+            let (category, resume) = (canvas.category("wake"), canvas.name("resume"));
+            let [from, to] = [waker.thread, waiter].map(|thread| {
+                tasks.row(thread, ("Wake-ups", Nesting::None), time, canvas).place_instant(time, canvas)
+            });
             // Waits on one track never overlap, so their flows can share an id, which compresses to nothing.
-            self.canvas.flow_out(track.0);
-            self.canvas.instant(from, time, category, label.wake);
-            self.canvas.flow_in(track.0);
-            self.canvas.instant(track, span.end, category, resume);
+            canvas.flow_out(track.0);
+            canvas.instant(from, time, category, label.wake);
+            canvas.flow_in(track.0);
+            canvas.instant(to, span.end, category, resume);
         }
     }
 
@@ -138,13 +146,19 @@ impl Machine {
             *wait_ns = wait_ns.saturating_add(span.end.since(span.start));
             let lock = catalog.lock(id)?;
             let rows = self.lock_rows.hot_locks.entry(lock.pid).or_default();
-            if *rows < MAX_HOT_LOCKS && *wait_ns >= HOT_NS << (*rows / 2) {
-                *rows += 1;
-                // Perfetto would join the rows of two locks with one name, but for the address.
-                let name =
-                    format!("Waiting for {} at {}", wait_name(kind, lock.name.as_deref()), lock.address);
+            if rows.len() < MAX_HOT_LOCKS && *wait_ns >= HOT_NS << (rows.len() / 2) {
+                // Perfetto would join two rows that have one name.
+                let name = lock
+                    .name
+                    .as_ref()
+                    .map(|name| format!("Waiting for {name}"))
+                    .filter(|name| !rows.contains(name));
+                let name = name.unwrap_or_else(|| {
+                    format!("Waiting for {} at {}", wait_name(kind, lock.name.as_deref()), lock.address)
+                });
                 let process = self.tasks.process_track(lock.pid, span.start, &mut self.canvas);
                 *heat = Heat::Hot(Box::new(Row::new(process, &name, Nesting::None)));
+                rows.push(name);
             }
         }
         let Heat::Hot(row) = heat else { return None };

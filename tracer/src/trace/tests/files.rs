@@ -34,7 +34,7 @@ fn file(packets: &[Envelope]) -> Vec<u8> {
 
 /// Events with any times and ids, defined or not.
 fn any_event() -> impl Strategy<Value = Event> {
-    let time = || prop_oneof![0..100u64, any::<u64>()];
+    let time = || prop_oneof![0..100u64, any::<u64>(), (1u64 << 63) - 9..(1 << 63) + 99];
     let thread =
         prop_oneof![Just(MAIN), Just(WORKER), any::<(u32, u32)>().prop_map(|(p, t)| ThreadId::new(p, t))];
     (0..13, thread, time(), time(), any::<u32>(), any::<String>()).prop_map(
@@ -132,7 +132,10 @@ fn other_files_are_refused_with_their_kind() {
 fn bombs_are_refused() {
     let header = Envelope::header(container::FORMAT);
     let events = Envelope::packets(&vec![0; 4 << 20]).unwrap().compressed_packets;
-    let bomb = Envelope { private: Some(Private { format: None, events }), ..Default::default() };
+    let bomb = Envelope {
+        private: Some(Private { format: None, times: events.clone(), events }),
+        ..Default::default()
+    };
     assert_refused(&file(&[header.clone(), bomb]), "inflate to more than the limit");
     assert_refused(&[&file(&[header])[..], b"\x0a\xff\xff\xff\xff\x0f"].concat(), "a packet is over 64 MiB");
 }

@@ -186,7 +186,9 @@ pub fn encode(events: &[Event]) -> Vec<u8> {
 
 /// Writes the [`prelude`] and `events` to a file.
 pub fn trace(scratch: &Scratch, events: impl IntoIterator<Item = Event>) -> PathBuf {
-    scratch.write("trace.pftrace", encode(&prelude().into_iter().chain(events).collect::<Vec<_>>()))
+    let events: Vec<_> = prelude().into_iter().chain(events).collect();
+    // Batches end at odd places, so that slices reach back into earlier ones.
+    scratch.write("trace.pftrace", encode_flushing(&events, 7 + events.len() / 20).0)
 }
 
 /// Repeatable choices.

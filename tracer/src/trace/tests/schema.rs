@@ -17,9 +17,8 @@ fn assert_decodes_as(packet: &impl prost::Message, expected: &str) {
 
 #[track_caller]
 fn assert_data(data: Data, expected: &str) {
-    let packet =
-        TracePacket { trusted_packet_sequence_id: 1, timestamp: 2, data: Some(data), ..Default::default() };
-    assert_decodes_as(&packet, &format!("trusted_packet_sequence_id: 1 timestamp: 2 {expected}"));
+    let packet = TracePacket { data: Some(data), ..Default::default() };
+    assert_decodes_as(&packet, expected);
 }
 
 #[test]
@@ -37,8 +36,10 @@ fn packets_and_interned_data() {
         mappings: vec![Mapping { iid: 14, path_string_ids: 15 }],
     };
     let packet = TracePacket {
-        trusted_packet_sequence_id: 16,
-        timestamp: 1 << 60,
+        trusted_packet_sequence_id: Some(16),
+        timestamp: Some(1 << 60),
+        timestamp_clock_id: Some(18),
+        trace_packet_defaults: Some(TracePacketDefaults { timestamp_clock_id: 19 }),
         data: None,
         interned_data: Some(Box::new(interned)),
         sequence_flags: Some(SEQ_INCREMENTAL_STATE_CLEARED),
@@ -48,6 +49,7 @@ fn packets_and_interned_data() {
         perfetto_protos::trace_packet::trace_packet::SequenceFlags::SEQ_INCREMENTAL_STATE_CLEARED as u32;
     let expected = format!(
         "trusted_packet_sequence_id: 16 timestamp: 1152921504606846976 sequence_flags: {cleared} machine_id: 17
+        timestamp_clock_id: 18 trace_packet_defaults {{ timestamp_clock_id: 19 }}
         interned_data {{
             event_categories {{ iid: 1 name: 'a' }} event_names {{ iid: 2 name: 'b' }}
             debug_annotation_names {{ iid: 3 name: 'c' }} function_names {{ iid: 4 str: 'd' }}
@@ -99,15 +101,20 @@ fn descriptors_and_clocks() {
         [(CLOCK_BOOTTIME, BUILTIN_CLOCK_BOOTTIME), (CLOCK_REALTIME, BUILTIN_CLOCK_REALTIME)]
     {
         assert_data(
-            Data::ClockSnapshot(ClockSnapshot { clocks: vec![Clock { clock_id, timestamp: 9 }] }),
-            &format!("clock_snapshot {{ clocks {{ clock_id: {} timestamp: 9 }} }}", known as u32),
+            Data::ClockSnapshot(ClockSnapshot {
+                clocks: vec![Clock { clock_id, timestamp: 9, is_incremental: Some(true) }],
+            }),
+            &format!(
+                "clock_snapshot {{ clocks {{ clock_id: {} timestamp: 9 is_incremental: true }} }}",
+                known as u32
+            ),
         );
     }
 }
 
 #[test]
 fn track_events() {
-    let values = [Value::Bool(true), Value::Uint(7), Value::Int(-8), Value::Double(0.5), Value::StringIid(9)];
+    let values = [Value::Bool(true), Value::Uint(7), Value::Double(0.5), Value::StringIid(9)];
     for (kind, name) in
         [(TYPE_SLICE_BEGIN, "SLICE_BEGIN"), (TYPE_SLICE_END, "SLICE_END"), (TYPE_INSTANT, "INSTANT")]
     {
@@ -126,7 +133,7 @@ fn track_events() {
                 category_iids: 1 legacy_event {{ bind_id: 3 flow_direction: FLOW_IN }} type: TYPE_{name}
                 name_iid: 4 track_uuid: 5 flow_ids: 10 flow_ids: 11 terminating_flow_ids: 12 terminating_flow_ids: 13
                 debug_annotations {{ name_iid: 2 bool_value: true }} debug_annotations {{ name_iid: 2 uint_value: 7 }}
-                debug_annotations {{ name_iid: 2 int_value: -8 }} debug_annotations {{ name_iid: 2 double_value: 0.5 }}
+                debug_annotations {{ name_iid: 2 double_value: 0.5 }}
                 debug_annotations {{ name_iid: 2 string_value_iid: 9 }}
             }}"
         );

@@ -29,7 +29,8 @@ fn waits_show_their_lock_holder_waker_and_stack() {
     let events = [
         Event::Wait(Wait { holder, waker: waker(WORKER, 2 * MS), ..wait(MAIN, WaitKind::Mutex, MS, 3 * MS) }),
         Event::Wait(Wait { waker: waker(WORKER, 3 * MS), ..wait(MAIN, WaitKind::Gil, 3 * MS, 4 * MS) }),
-        Event::Wait(wait(WORKER, WaitKind::Sleep, 5 * MS, 6 * MS)),
+        Event::Wait(Wait { waker: waker(MAIN, 5 * MS), ..wait(WORKER, WaitKind::Io, 5 * MS, 6 * MS) }),
+        Event::Wait(Wait { waker: waker(MAIN, 7 * MS), ..wait(WORKER, WaitKind::Io, 7 * MS, 8 * MS - 1) }),
         short_waits(WORKER, 4 * MS, 9 * MS, 70, 2 * MS),
         gil_hold(WORKER, 2 * MS, 3 * MS),
         gil_hold(MAIN, 3 * MS, 5 * MS),
@@ -61,7 +62,8 @@ fn waits_show_their_lock_holder_waker_and_stack() {
         "10|lock|mutex future_mutex|1|2|[NULL]",
         "10|gil|GIL|3|1|[NULL]",
         "11|lock|mutex future_mutex (sum of short waits)|4|2|70",
-        "11|wait|sleep|5|1|[NULL]",
+        "11|wait|I/O|5|1|[NULL]",
+        "11|wait|I/O|7|0|[NULL]",
     ];
     assert_eq!(waits, expected);
     let expected = [
@@ -72,12 +74,15 @@ fn waits_show_their_lock_holder_waker_and_stack() {
         "debug.waker|worker (11)",
     ];
     assert_eq!(details, expected);
-    assert_eq!(flows, ["release mutex future_mutex|2|0|resume|3", "release GIL|3|0|resume|4"]);
+    assert_eq!(
+        flows,
+        ["release mutex future_mutex|2|0|resume|3", "release GIL|3|0|resume|4", "wake I/O|5|0|resume|6"]
+    );
     let expected = [
         "GIL holder|worker|2|1",
         "GIL holder|MainThread|3|2",
-        "Waiting for mutex future_mutex at 0x1000|MainThread|1|2",
-        "Waiting for mutex future_mutex at 0x1000|worker (sum of short waits)|4|2",
+        "Waiting for future_mutex|MainThread|1|2",
+        "Waiting for future_mutex|worker (sum of short waits)|4|2",
     ];
     assert_eq!(process_rows, expected);
     assert_eq!(notices, ["Recording started|[NULL]", "Lost GPU records|5", "Recording ended|[NULL]"]);
@@ -134,7 +139,7 @@ fn states_samples_and_late_names() {
     assert_eq!(states, expected);
     assert_eq!(threads, ["train [rank 3]|10|MainThread|10", "train [rank 3]|10|loader|11"]);
     assert_eq!(labels, ["rank 3"]);
-    assert_eq!(frames, ["65|pthread_mutex_lock|/libc.so.6|3", "66|[NULL]|[NULL]|[NULL]"]);
+    assert_eq!(frames, ["65|pthread_mutex_lock|/libc.so.6|2", "66|[NULL]|[NULL]|[NULL]"]);
 }
 
 #[test]
