@@ -53,14 +53,6 @@ impl Caller {
         Ok(Self { identity, sudo, environment, outputs: RefCell::default() })
     }
 
-    pub fn uid(&self) -> u32 {
-        self.identity.as_ref().map_or_else(|| getuid().as_raw(), |identity| identity.uid)
-    }
-
-    pub fn gid(&self) -> u32 {
-        self.identity.as_ref().map_or_else(|| getgid().as_raw(), |identity| identity.gid)
-    }
-
     /// The variables that the caller had before sudo cleared them. They are for the job alone: they come from
     /// an unprivileged user, so nothing that runs as root may act on them.
     pub fn environment(&self) -> &Environment {
@@ -127,7 +119,7 @@ mod tests {
     #[test]
     fn without_sudo_the_caller_is_us() {
         let caller = Caller::with(&[("HOME", "/here")]).unwrap();
-        assert_eq!((caller.uid(), caller.gid()), (getuid().as_raw(), getgid().as_raw()));
+        assert!(caller.identity.is_none());
         assert_eq!(*caller.environment(), Environment::from([("HOME".into(), "/here".into())]));
         assert!(!caller.lost_environment());
     }

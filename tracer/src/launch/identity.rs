@@ -9,7 +9,7 @@ use nix::unistd::{Gid, Uid, getgrouplist};
 #[derive(Clone, Debug)]
 pub struct Identity {
     pub uid: u32,
-    pub gid: u32,
+    gid: u32,
     groups: Vec<libc::gid_t>,
 }
 
