@@ -14,6 +14,8 @@ use crate::model::{FindingKind, Pid, Process, Source, Verdict, WaitKind};
 const MOST_FULL_FINDINGS: usize = 6;
 const MOST_ROWS: usize = 8;
 const MOST_GILS: usize = 4;
+/// This many locks are listed however little they cost. Others must cost a hundredth of the recording.
+const LEAST_LOCKS: usize = 3;
 /// A lock that cost less gets no call sites.
 const LEAST_DETAILED_NS: u64 = 1_000_000;
 
@@ -54,7 +56,9 @@ fn locks(out: &mut String, tables: &Tables) {
     let mut locks: Vec<&LockUse> = tables.locks.iter().filter(|lock| lock.lost_ns() > 0).collect();
     locks.sort_by_key(|lock| Reverse(lock.lost_ns()));
     let mut table = Table::new(&["asleep", "spinning", "waits", "median", "p99"], "lock");
-    for lock in locks.iter().take(MOST_ROWS) {
+    let notable = locks.partition_point(|lock| lock.lost_ns() >= tables.coverage.duration_ns / 100);
+    let (shown, rest) = locks.split_at(notable.clamp(LEAST_LOCKS, MOST_ROWS).min(locks.len()));
+    for (index, lock) in shown.iter().enumerate() {
         let time = |ns| if ns == 0 { "-".to_owned() } else { duration(ns) };
         let (median, p99) = (time(lock.percentiles.p50_ns), time(lock.percentiles.p99_ns));
         let place =
@@ -63,14 +67,13 @@ fn locks(out: &mut String, tables: &Tables) {
             [time(lock.waits.ns), time(lock.spin_ns), number(lock.waits.count), median, p99],
             lock.title() + &place,
         );
-        if lock.lost_ns() >= LEAST_DETAILED_NS {
+        if index < notable.max(1) && lock.lost_ns() >= LEAST_DETAILED_NS {
             for (side, sites) in [("waiter", &lock.waiters), ("holder", &lock.holders)] {
                 sites.first().inspect(|site| table.detail(&site_line(side, site, sites, tables)));
             }
         }
     }
-    if locks.len() > MOST_ROWS {
-        let rest = &locks[MOST_ROWS..];
+    if !rest.is_empty() {
         table.row(
             [duration(sum(rest.iter().map(|lock| lock.waits.ns)))],
             count(rest.len() as u64, "other lock"),

@@ -31,6 +31,9 @@ const NATIVE_PREFIXES: &[&str] = &[
     "nccl",
 ];
 
+/// Where DistributedDataParallel's backward pass waits for its gradients.
+const DDP_WAIT: &str = "c10d::Reducer::finalize_backward";
+
 const PYTHON_MODULE: &str = "torch/distributed/distributed_c10d.py";
 
 /// How the names of the backends' own threads start.
@@ -49,16 +52,13 @@ pub fn in_symbol(name: &str) -> Option<&'static str> {
 
 /// Whether gloo or NCCL started this thread, which marks its process as a rank.
 pub fn is_backend(thread: &ThreadSnapshot) -> bool {
-    is_backend_name(&thread.name)
-}
-
-pub fn is_backend_name(thread: &str) -> bool {
-    BACKEND_THREADS.iter().any(|prefix| thread.starts_with(prefix))
+    BACKEND_THREADS.iter().any(|prefix| thread.name.starts_with(prefix))
 }
 
 fn in_frame(frame: &Frame) -> Option<&'static str> {
     match frame.origin {
         Origin::Python if frame.file.as_ref()?.ends_with(PYTHON_MODULE) => operation(&frame.function),
+        Origin::Native if frame.function == DDP_WAIT => Some("all_reduce"),
         Origin::Native => in_symbol(&frame.function),
         _ => None,
     }

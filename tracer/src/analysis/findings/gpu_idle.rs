@@ -102,10 +102,14 @@ fn advice(worst: &Idleness) -> String {
         Cause::Waiting(..) => {
             format!("move the blocking call in {place} to another thread, or queue GPU work before it.")
         }
+        Cause::Running if site.frame.is_none() => {
+            "no sample of the host fell in these gaps, so their cause is \
+            unknown. Record the job itself with `tracer run` or `tracer attach`, for several seconds."
+                .to_owned()
+        }
         Cause::Running => format!(
-            "the host launches work more slowly than the GPU finishes it: {}use larger batches, torch.compile \
+            "the host launches work more slowly than the GPU finishes it: speed up {place}, use larger batches, torch.compile \
              or CUDA graphs, and avoid calls that synchronize, such as .item().",
-            if site.frame.is_some() { format!("speed up {place}, ") } else { String::new() },
         ),
     }
 }

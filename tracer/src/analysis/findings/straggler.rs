@@ -28,6 +28,30 @@ struct Rank {
     threads: Sites,
     /// NCCL returns at once on the host, and its kernels do the waiting.
     kernel_ns: u64,
+    gaps: Gaps,
+}
+
+/// The stretches between one process's collectives.
+#[derive(Default)]
+struct Gaps {
+    last_end: Option<Timestamp>,
+    count: u64,
+    longest_ns: [u64; 2],
+}
+
+impl Gaps {
+    fn observe(&mut self, start: Timestamp, end: Timestamp) {
+        let gap_ns = self.last_end.map_or(0, |last_end| start.since(last_end));
+        self.last_end = self.last_end.max(Some(end));
+        self.count += u64::from(gap_ns > 1_000_000);
+        let [first, second] = self.longest_ns;
+        self.longest_ns = [first.max(gap_ns), second.max(first.min(gap_ns))];
+    }
+
+    /// How far the longest outlasts the rest, once there is a rhythm: a compilation, say, before the first step.
+    fn pause_ns(&self) -> Option<u64> {
+        (self.count >= 8).then(|| self.longest_ns[0] - self.longest_ns[1])
+    }
 }
 
 /// A rank's time in collectives, as if it had been recorded for the whole window.
@@ -41,7 +65,9 @@ impl Straggler {
     fn rank(&mut self, pid: Pid, start: Timestamp, end: Timestamp) -> &mut Rank {
         self.window =
             Some(self.window.map_or((start, end), |(first, last)| (first.min(start), last.max(end))));
-        self.ranks.entry(pid).or_default()
+        let rank = self.ranks.entry(pid).or_default();
+        rank.gaps.observe(start, end);
+        rank
     }
 
     fn standing<'a>(&self, process: &'a Process, facts: &Facts) -> Option<Standing<'a>> {
@@ -100,9 +126,13 @@ impl Standing<'_> {
         self.process.rank.map_or_else(|| format!("pid {}", self.process.pid), |rank| format!("rank {rank}"))
     }
 
-    /// Where the program itself calls collectives, rather than where the backend's threads carry them out.
+    /// Where Python code calls collectives, rather than where the backend's threads carry them out.
     fn caller(&self, facts: &Facts) -> Option<&Site> {
-        self.sites.iter().find(|site| !collective::is_backend_name(facts.catalog.thread_name(site.thread())))
+        let has_python = |site: &&Site| {
+            site.stack
+                .is_some_and(|stack| facts.catalog.frames(stack).any(|frame| frame.origin == Origin::Python))
+        };
+        self.sites.iter().find(has_python)
     }
 }
 
@@ -146,7 +176,9 @@ impl Detector for Straggler {
             return Vec::new();
         };
         let Some(typical) = others.get(others.len() / 2) else { return Vec::new() };
-        let (window_ns, lost_ns) = (last.since(first), typical.ns - slow.ns);
+        let pause_ns = self.ranks.values().filter_map(|rank| rank.gaps.pause_ns()).min().unwrap_or(0);
+        let window_ns = last.since(first).saturating_sub(pause_ns).max(typical.ns);
+        let lost_ns = typical.ns - slow.ns;
         if lost_ns < LEAST_LOST_NS.max(window_ns / 100 * LEAST_PERCENT) || lost_ns < slow.ns / 2 {
             return Vec::new();
         }

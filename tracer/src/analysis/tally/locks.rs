@@ -157,7 +157,7 @@ struct Group {
 fn pool_minor(mut groups: Vec<Group>) -> Vec<Group> {
     groups.sort_by_key(|group| (Reverse(group.sums.waits.ns), group.key));
     let total_ns = sum(groups.iter().map(|group| group.sums.waits.ns));
-    let major = groups.partition_point(|group| group.sums.waits.ns > total_ns / 5);
+    let major = groups.partition_point(|group| group.sums.waits.ns > total_ns / 3);
     let pooled = groups.drain(major..).reduce(Group::absorb);
     groups.extend(pooled);
     groups

@@ -6,7 +6,7 @@ use crate::report::text;
 
 const C10D: &str = "/env/site-packages/torch/distributed/distributed_c10d.py";
 
-/// Ten steps of 100 ms, in each of which a rank loads for its own time and then waits for the slowest.
+/// One collective and a long start-up. Then ten steps of 100 ms, in each of which a rank loads for its own time and then waits for the slowest.
 fn job(load_ms: &[u64], on_gpu: bool) -> Report {
     let mut script = Script::new();
     let load = script.stack("load train.py:5, main train.py:20");
@@ -19,7 +19,8 @@ fn job(load_ms: &[u64], on_gpu: bool) -> Report {
         script.push(Event::Thread(Thread { id: ThreadId::new(pid + 1, pid + 1), ..Thread::default() }));
         script.process(pid, Some(rank));
         let main = script.thread(pid, "MainThread");
-        for start in (0..10).map(|step| step * 100 * MS) {
+        script.wait(main, WaitKind::Condvar, [0, 1], reduce);
+        for start in (90..100).map(|step| step * 100 * MS) {
             let loaded = start + load_ms * MS;
             script.wait(main, WaitKind::Io, [start, loaded], load);
             if on_gpu {
@@ -30,7 +31,7 @@ fn job(load_ms: &[u64], on_gpu: bool) -> Report {
             }
         }
     }
-    script.end(1000 * MS)
+    script.end(10_000 * MS)
 }
 
 #[test]
