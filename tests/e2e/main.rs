@@ -2,6 +2,9 @@
 
 mod bad_input;
 mod findings;
+mod deep;
+mod host;
 mod merge;
+mod probe;
 mod python;
 mod run;

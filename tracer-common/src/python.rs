@@ -47,6 +47,7 @@ pub mod gil {
     pub const SWITCH_NUMBER: u64 = 24;
     /// The condition on which threads wait to take it.
     pub const COND: core::ops::Range<u64> = 32..80;
+    pub const MUTEX: u64 = 80;
     pub const SIZE: u64 = 208;
 }
 

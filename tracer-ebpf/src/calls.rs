@@ -42,25 +42,35 @@ pub fn call_enter(context: ProbeContext) -> u32 {
     let holder = process.python.gil_holder(&User);
     record.holds_gil = (holder != 0 && holder == task.pthread()) as u64;
     let priority = if record.holds_gil != 0 { Priority::New } else { Priority::Repeat };
-    if stack::affordable(thread, record.header.time, priority) {
-        stack::send_from_probe(thread, record.header.time);
+    if stack::affordable(thread, record.header.time, priority)
+        && let Some(buffer) = stack::claim_for_probe()
+    {
+        stack::send_at_probe(buffer, thread, record.header.time, 0);
+        stack::give_back(buffer);
     }
     ring::send(&record, Delivery::Batched, Loss::Probe);
     0
 }
 
+/// The record gives the stack pointer that the call had at its entry.
 #[inline(always)]
-fn leave(context: &impl EbpfContext, popped: u64) {
+fn leave(context: &impl EbpfContext) -> u32 {
     if let Some(thread) = maps::thread(Task::current().0) {
         let mut record = hit(context, kind::CALL_EXIT, thread);
-        record.sp = record.sp.wrapping_sub(popped);
+        if record.cookie == exit::RETURNED {
+            record.sp = record.sp.wrapping_sub(size_of::<u64>() as u64);
+        }
         ring::send(&record, Delivery::Batched, Loss::Probe);
     }
+    0
 }
 
-/// Runs after the return address was popped. The record gives the stack pointer of the entry.
+#[uprobe]
+pub fn call_exit(context: ProbeContext) -> u32 {
+    leave(&context)
+}
+
 #[uretprobe]
 pub fn call_return(context: RetProbeContext) -> u32 {
-    leave(&context, size_of::<u64>() as u64);
-    0
+    leave(&context)
 }

@@ -47,6 +47,10 @@ pub fn sched_process_exec(_: BtfTracePointContext) -> u32 {
         *process = ProcessState::default();
     }
     send_sums(thread);
+    for lock in &mut thread.held.locks {
+        lock.address = 0;
+    }
+    (thread.held.gil_since, thread.held.local_tid) = (0, 0);
     // Whichever thread calls exec becomes the main one.
     thread.pause.header.tid = pid;
     let record = Birth { creator_pid: pid, creator_tid: former_tid, ..birth(kind::EXEC, task, thread) };

@@ -9,6 +9,7 @@
 #![allow(internal_features, reason = "the BPF target has atomics only as intrinsics")]
 
 mod calls;
+mod deep;
 mod files;
 mod lifecycle;
 mod maps;

@@ -8,8 +8,9 @@ use tracer_common::kernel::*;
 
 use crate::ring::{self, Delivery};
 use crate::stack::{self, Priority};
+use crate::sys::{self, mix};
 use crate::task::Task;
-use crate::{maps, sys};
+use crate::{deep, maps};
 
 /// A wait of this length is always reported, and the next one at its site gets a stack.
 const LONG_WAIT_NS: u64 = 250_000;
@@ -67,11 +68,6 @@ pub fn describe(pause: &mut Pause, task: Task, registers: &Registers) {
     pause.site = mix(mix(mix(0, registers.ip), registers.sp), blocking.syscall as u64);
 }
 
-#[inline(always)]
-fn mix(hash: u64, value: u64) -> u64 {
-    (hash.rotate_left(26) ^ value).wrapping_mul(0x9e37_79b9_7f4a_7c15)
-}
-
 /// Notes who holds the futex's lock and the GIL, while the thread's memory is the current one.
 #[inline(always)]
 fn read_lock(pause: &mut Pause) {
@@ -106,6 +102,7 @@ fn enter_cpu(thread: &mut ThreadState) {
     let report = if thread.pause.blocking.state == 0 {
         length >= LONG_PREEMPTION_NS
     } else {
+        deep::after_sleep(&mut thread.held, thread.pause.blocking.args[0], time);
         !sum_if_short(thread, start, time)
     };
     if report {

@@ -29,6 +29,7 @@ pub struct Buffer {
     /// The loops keep their state here, where the verifier does not track it.
     cursor: Cursor,
     candidate: u64,
+    pub nesting: Nesting,
     pub head: StackHeader,
     /// The last page is slack that spares the verifier a sum.
     body: [u8; MAX_BODY + PAGE_SIZE as usize],
@@ -69,18 +70,26 @@ pub fn begin() -> Option<&'static mut Buffer> {
     Some(buffer)
 }
 
-/// Sends the stack at a uprobe, unless a preempted one is using this CPU's buffer.
+/// This CPU's buffer for uprobes, unless one that was preempted is using it. It must be given back.
 #[inline(always)]
-pub fn send_from_probe(thread: &mut ThreadState, time: u64) -> bool {
-    let index = sys::cpu().wrapping_mul(BUFFERS_PER_CPU).wrapping_add(1);
-    let Some(buffer) = maps::entry(BUFFERS.get_ptr_mut(index)) else { return false };
-    let mut sent = false;
+pub fn claim_for_probe() -> Option<&'static mut Buffer> {
+    let buffer = maps::entry(BUFFERS.get_ptr_mut(sys::cpu().wrapping_mul(BUFFERS_PER_CPU).wrapping_add(1)))?;
     if sys::fetch_add(&mut buffer.users, 1) == 0 {
-        task::current_registers(&mut buffer.head.registers);
-        sent = send(buffer, thread, kind::PROBE_STACK, time, 0);
+        return Some(buffer);
     }
+    give_back(buffer);
+    None
+}
+
+#[inline(always)]
+pub fn give_back(buffer: &mut Buffer) {
     sys::fetch_add(&mut buffer.users, u64::MAX);
-    sent
+}
+
+#[inline(always)]
+pub fn send_at_probe(buffer: &mut Buffer, thread: &mut ThreadState, time: u64, detail: u64) -> bool {
+    task::current_registers(&mut buffer.head.registers);
+    send(buffer, thread, kind::PROBE_STACK, time, detail)
 }
 
 #[inline(always)]

@@ -1,6 +1,7 @@
 //! Safe wrappers of the kernel's helpers.
 
 use core::ffi::c_void;
+use core::intrinsics::{AtomicOrdering, atomic_and, atomic_or, atomic_xadd};
 use core::mem::{MaybeUninit, size_of};
 
 use aya_ebpf::helpers::generated as helper;
@@ -93,9 +94,26 @@ pub fn repeat<S: Step>(limit: u32, state: &mut S) {
 /// Adds to a counter that other CPUs share, and returns its earlier value.
 #[inline(always)]
 pub fn fetch_add(counter: &mut u64, amount: u64) -> u64 {
-    use core::intrinsics::{AtomicOrdering, atomic_xadd};
     // SAFETY: the reference is valid and aligned.
     unsafe { atomic_xadd::<u64, u64, { AtomicOrdering::SeqCst }>(counter, amount) }
+}
+
+#[inline(always)]
+pub fn set_bits(word: &mut u64, bits: u64) {
+    // SAFETY: the reference is valid and aligned.
+    unsafe { atomic_or::<u64, u64, { AtomicOrdering::SeqCst }>(word, bits) };
+}
+
+#[inline(always)]
+pub fn keep_bits(word: &mut u64, bits: u64) {
+    // SAFETY: the reference is valid and aligned.
+    unsafe { atomic_and::<u64, u64, { AtomicOrdering::SeqCst }>(word, bits) };
+}
+
+/// Folds a value into a hash.
+#[inline(always)]
+pub fn mix(hash: u64, value: u64) -> u64 {
+    (hash.rotate_left(26) ^ value).wrapping_mul(0x9e37_79b9_7f4a_7c15)
 }
 
 /// Appends a record to an iterator's output.

@@ -4,12 +4,14 @@
 //! Times are nanoseconds on the boot clock.
 
 mod files;
+mod locks;
 mod records;
 mod settings;
 mod state;
 pub mod x86_64;
 
 pub use files::*;
+pub use locks::*;
 pub use records::*;
 pub use settings::*;
 pub use state::*;

@@ -32,6 +32,20 @@ pub mod kind {
     pub const CALL_ENTER: u32 = 12;
     /// [`ProbeHit`](super::ProbeHit).
     pub const CALL_EXIT: u32 = 13;
+    /// [`Nesting`](crate::kernel::Nesting).
+    pub const NESTING: u32 = 14;
+    /// [`Hold`](crate::kernel::Hold).
+    pub const HOLD: u32 = 15;
+}
+
+/// The cookies of the probes that end a call.
+pub mod exit {
+    /// The call returns.
+    pub const RETURN: u64 = 0;
+    /// The function may leave by a jump to another, which would then return for it.
+    pub const JUMP: u64 = 1;
+    /// The call has returned, and its return address is off the stack.
+    pub const RETURNED: u64 = 2;
 }
 
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
@@ -121,7 +135,8 @@ pub struct StackHeader {
     /// The size of the process's executable mappings, which changes when a library is loaded.
     pub code_pages: u64,
     pub gil: GilState,
-    /// For a waker, the tid that it woke. For a sample, 1 if it fell in the kernel.
+    /// For a waker, the tid that it woke. For a sample, 1 if it fell in the kernel. At a probe, the
+    /// Python lock that is asked for.
     pub detail: u64,
     pub python_frames: u32,
     pub stack_bytes: u32,

@@ -48,6 +48,8 @@ pub struct Settings {
 pub const RING_BYTES: u32 = 16 << 20;
 pub const MAX_PROCESSES: u32 = 8192;
 pub const MAX_THREADS: u32 = 16384;
+/// The size of each table that `--deep` uses.
+pub const DEEP_ENTRIES: u32 = 1 << 16;
 /// How much of a native stack is copied.
 pub const MAX_STACK_BYTES: usize = 64 << 10;
 pub const MAX_PYTHON_FRAMES: usize = 256;

@@ -2,7 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use super::Pause;
+use super::{HeldLocks, Pause};
 use crate::python::Runtime;
 
 /// A traced process, by pid.
@@ -49,4 +49,5 @@ pub struct ThreadState {
     pub python_state: u64,
     pub newest_python_serial: u64,
     pub sites: [SiteSum; SITES],
+    pub held: HeldLocks,
 }

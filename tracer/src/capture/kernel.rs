@@ -12,7 +12,9 @@ use aya::programs::perf_event::{PerfEventConfig, PerfEventScope, SamplePolicy, S
 use aya::programs::{BtfTracePoint, Iter, PerfEvent, Program, ProgramError};
 use aya::{Btf, Ebpf, EbpfLoader, Endianness, VerifierLogLevel};
 use bytemuck::Pod;
-use tracer_common::kernel::{BUFFERS_PER_CPU, Loss, ProcessState, RING_BYTES, Task, ThreadState};
+use tracer_common::kernel::{
+    BUFFERS_PER_CPU, DEEP_ENTRIES, LockKey, LockState, Loss, ProcessState, RING_BYTES, Task, ThreadState,
+};
 use tracer_common::python::Runtime;
 
 use super::record::Record;
@@ -41,7 +43,8 @@ pub struct Kernel {
 
 impl Kernel {
     /// Creates the tables. Nothing is traced until a process is added.
-    pub fn load() -> Result<Self> {
+    pub fn load(deep: bool) -> Result<Self> {
+        let deep_entries = if deep { DEEP_ENTRIES } else { 1 };
         settings::check_privileges()?;
         let btf_bytes = settings::read_btf()?;
         let (settings, file_offsets) = settings::settings(&btf_bytes)?;
@@ -53,6 +56,9 @@ impl Kernel {
             .override_global("SETTINGS", &Plain(settings), true)
             .override_global("FILE_OFFSETS", &Plain(file_offsets), true)
             .map_max_entries("BUFFERS", cpus as u32 * BUFFERS_PER_CPU)
+            .map_max_entries("LOCKS", deep_entries)
+            .map_max_entries("LOCK_PAGES", deep_entries)
+            .map_max_entries("REPORTED", 4 * deep_entries)
             .load(OBJECT)
             .map_err(|error| refused("create its tables", &error))?;
         let Some(aya::maps::Map::RingBuf(ring)) = ebpf.map("RING") else {
@@ -93,11 +99,7 @@ impl Kernel {
     /// Times the pauses of the threads that the next call of [`Self::tasks`] finds, and of those born later.
     pub fn follow_scheduler(&mut self) -> Result<()> {
         // What earlier listings noted about waits went stale with no hook to update it.
-        let mut threads = self.table::<u64, ThreadState>("THREADS")?;
-        for task in threads.keys().flatten().collect::<Vec<_>>() {
-            // It fails only for a thread that has just exited.
-            let _ = threads.remove(&task);
-        }
+        self.release_threads()?;
         self.hook(&SCHEDULER_HOOKS)
     }
 
@@ -166,9 +168,20 @@ impl Kernel {
         self.iterate("list_tasks", "task")
     }
 
-    /// What the programs know about each thread, which includes its unreported waits.
-    pub fn threads(&mut self) -> Result<Vec<ThreadState>> {
-        Ok(self.table::<u64, ThreadState>("THREADS")?.iter().flatten().map(|(_, state)| state.0).collect())
+    /// Ends the tracing of every thread. Returns what the programs knew, which includes unreported waits.
+    pub fn release_threads(&mut self) -> Result<Vec<ThreadState>> {
+        let mut table = self.table::<u64, ThreadState>("THREADS")?;
+        let threads: Vec<_> = table.iter().flatten().collect();
+        for (task, _) in &threads {
+            // It fails only for a thread that has just exited.
+            let _ = table.remove(task);
+        }
+        Ok(threads.into_iter().map(|(_, state)| state.0).collect())
+    }
+
+    /// The totals that `--deep` keeps for each lock.
+    pub fn locks(&mut self) -> Result<Vec<(LockKey, LockState)>> {
+        Ok(self.table("LOCKS")?.iter().flatten().map(|(Plain(key), Plain(state))| (key, state)).collect())
     }
 
     /// How many records of a kind were dropped so far.

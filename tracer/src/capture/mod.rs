@@ -5,6 +5,7 @@ pub mod clock;
 mod files;
 pub mod gpu;
 mod kernel;
+pub mod probes;
 mod record;
 mod settings;
 

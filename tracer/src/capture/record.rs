@@ -28,6 +28,8 @@ pub enum Record<'a> {
     ProbeStack(RawStack<'a>),
     CallEnter(&'a ProbeHit),
     CallExit(&'a ProbeHit),
+    Nesting(&'a Nesting),
+    Hold(&'a Hold),
 }
 
 fn prefix<T: Pod>(bytes: &[u8]) -> Option<&T> {
@@ -58,6 +60,8 @@ impl<'a> Record<'a> {
             kind::PROBE_STACK => Self::ProbeStack(stack(bytes)?),
             kind::CALL_ENTER => Self::CallEnter(prefix(bytes)?),
             kind::CALL_EXIT => Self::CallExit(prefix(bytes)?),
+            kind::NESTING => Self::Nesting(prefix(bytes)?),
+            kind::HOLD => Self::Hold(prefix(bytes)?),
             _ => return None,
         })
     }
@@ -73,6 +77,8 @@ impl<'a> Record<'a> {
             | Self::Sample(stack)
             | Self::ProbeStack(stack) => &stack.head.header,
             Self::CallEnter(hit) | Self::CallExit(hit) => &hit.header,
+            Self::Nesting(nesting) => &nesting.header,
+            Self::Hold(hold) => &hold.header,
         }
     }
 }

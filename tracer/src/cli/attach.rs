@@ -35,7 +35,7 @@ impl Attach {
         let rank = identity::rank(identity::environment(pids[0]));
         let (trace, results) = self.recording.open(&caller, pids[0], rank)?;
         let signals = Signals::block()?;
-        let mut session = Session::new()?;
+        let mut session = Session::new(Some(&self.recording.probes))?;
         session.gpu = Some(GpuCapture::new(&self.gpu).injecting(self.inject));
         session.attach(&pids)?;
 

@@ -37,7 +37,7 @@ impl Dump {
     pub fn execute(self) -> Result<u8> {
         let pids = self.pids.iter().map(|pid| identity::traceable(*pid)).collect::<Result<Vec<_>>>()?;
         let json = Json::open(&Caller::detect()?, self.json.as_deref())?;
-        let mut session = Session::new()?;
+        let mut session = Session::new(None)?;
         session.adopt(&pids)?;
         let mut watchdog = Watchdog::new();
         let diagnosis = watchdog.examine(&mut session, PATIENCE)?;

@@ -10,6 +10,7 @@ use clap::{Args, ValueEnum};
 use nix::sys::signal::Signal;
 
 use super::outputs::{self, Json};
+use crate::capture::probes::ProbeOptions;
 use crate::launch::{Caller, Output};
 use crate::model::{Finding, Pid};
 use crate::record::{Recorder, host_name, say};
@@ -29,6 +30,8 @@ pub struct RecordingFlags {
     /// What to do when a deadlock is confirmed
     #[arg(long, value_name = "ACTION", value_enum, default_value_t = OnDeadlock::End)]
     on_deadlock: OnDeadlock,
+    #[command(flatten)]
+    pub probes: ProbeOptions,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]

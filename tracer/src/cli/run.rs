@@ -11,7 +11,7 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use super::recording::{RecordingFlags, Results, ends_recording, parse_duration};
 use super::status;
 use crate::capture::gpu::{GpuCapture, GpuOptions};
-use crate::launch::{Caller, Job, Output, Signals};
+use crate::launch::{Caller, Job, Output, Signals, named_files};
 use crate::record::{Recorder, Session, StatusLine, say};
 use crate::target::identity;
 
@@ -47,9 +47,10 @@ impl Run {
             identity::rank(|name| Some(caller.environment().get(OsStr::new(name))?.to_str()?.to_owned()));
         let (trace, results) = self.recording.open(&caller, job.pid(), rank)?;
         let signals = Signals::block()?;
-        let mut session = Session::new()?;
+        let mut session = Session::new(Some(&self.recording.probes))?;
         session.gpu = Some(gpu);
-        session.await_exec(job.pid())?;
+        let library_path = caller.environment().get(OsStr::new("LD_LIBRARY_PATH")).map(OsString::as_os_str);
+        session.await_exec(job.pid(), library_path, &named_files(&self.command, caller.environment()))?;
         if let Err(failure) = job.release() {
             say(&failure);
             return Ok(failure.status);

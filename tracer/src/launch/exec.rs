@@ -135,6 +135,12 @@ fn candidates(program: &OsStr, environment: &Environment) -> Vec<OsString> {
     folders.map(|folder| folder.join(program)).filter(|file| !file.is_dir()).map(Into::into).collect()
 }
 
+/// The paths that a command line may name: its program's, and each argument.
+pub fn named_files(command: &[OsString], environment: &Environment) -> Vec<std::path::PathBuf> {
+    let Some((program, arguments)) = command.split_first() else { return Vec::new() };
+    candidates(program, environment).iter().chain(arguments).map(Into::into).collect()
+}
+
 fn c_strings(strings: impl IntoIterator<Item = OsString>) -> Result<Vec<CString>> {
     let converted = strings.into_iter().map(|string| CString::new(string.into_vec()));
     converted.collect::<Result<_, _>>().context("the command or its environment holds a NUL byte")

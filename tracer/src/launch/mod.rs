@@ -13,6 +13,7 @@ mod signals;
 mod sudo;
 
 pub use caller::{Caller, Environment};
+pub use exec::named_files;
 pub use job::Job;
 pub use output::Output;
 pub use signals::{Received, Signals};

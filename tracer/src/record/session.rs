@@ -1,5 +1,7 @@
 //! Keeps the capture side and the resolver in step with each other.
 
+use std::ffi::OsStr;
+use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
@@ -8,9 +10,11 @@ use tracer_common::kernel::{Loss, Task};
 
 use super::say;
 use crate::capture::gpu::GpuCapture;
+use crate::capture::probes::{ProbeOptions, Probes};
 use crate::capture::{Kernel, clock};
-use crate::model::{Event, Pid, Recording, Source};
+use crate::model::{Event, Notice, Pid, Recording, Source};
 use crate::resolve::{Change, Resolver};
+use crate::target::identity;
 
 /// 99 samples a second do not fall in step with the job's own timers, as 100 would.
 pub const SAMPLE_PERIOD: Duration = Duration::from_nanos(1_000_000_000 / 99);
@@ -20,24 +24,36 @@ pub struct Session {
     pub resolver: Resolver,
     /// Set it before any process is added.
     pub gpu: Option<GpuCapture>,
+    /// Missing for a mere snapshot.
+    probes: Option<Probes>,
+    is_deep: bool,
+    /// With `--deep`, the interpreters whose locks are not probed yet.
+    starting_pythons: Vec<Pid>,
     lost: [u64; Loss::ALL.len()],
     is_following: bool,
     is_sampling: bool,
 }
 
 impl Session {
-    pub fn new() -> Result<Self> {
+    pub fn new(probes: Option<&ProbeOptions>) -> Result<Self> {
+        let is_deep = probes.is_some_and(|options| options.deep);
         // Each traced process and each of its libraries takes a descriptor. The old limit may still do.
         let _ = getrlimit(Resource::RLIMIT_NOFILE)
             .and_then(|(_, most)| setrlimit(Resource::RLIMIT_NOFILE, most, most));
         let mut session = Self {
-            kernel: Kernel::load()?,
+            kernel: Kernel::load(is_deep)?,
             resolver: Resolver::default(),
             gpu: None,
+            probes: probes.map(Probes::new),
+            is_deep,
+            starting_pythons: Vec::new(),
             lost: Default::default(),
             is_following: false,
             is_sampling: false,
         };
+        if is_deep {
+            session.resolver.follow_every_lock();
+        }
         session.resolver.emit(Event::Start(Recording {
             time: clock::now(),
             unix_ns: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64,
@@ -69,7 +85,12 @@ impl Session {
     }
 
     /// Starts to record a child of the tracer from its exec on.
-    pub fn await_exec(&mut self, pid: Pid) -> Result<()> {
+    /// It will search `library_path`, and its command names `files`.
+    pub fn await_exec(&mut self, pid: Pid, library_path: Option<&OsStr>, files: &[PathBuf]) -> Result<()> {
+        if let Some(probes) = &mut self.probes {
+            probes.expect(&mut self.kernel, pid, library_path, files);
+        }
+        self.apply_changes()?;
         self.resolver.ignore_until_exec(pid);
         self.follow_lifecycle()?;
         self.kernel.follow_scheduler()?;
@@ -123,12 +144,50 @@ impl Session {
                 (Change::Gone(pid), Some(gpu)) => gpu.forget(*pid),
                 _ => {}
             }
-            match change {
-                Change::Python(pid, runtime) => self.kernel.set_python(pid, runtime)?,
-                Change::Mapped(_) | Change::Gone(_) => {}
+            if let Change::Python(pid, runtime) = change {
+                self.kernel.set_python(pid, runtime)?;
             }
+            self.follow_with_probes(change);
         }
+        self.probe_python_locks();
+        self.hear_probes();
         Ok(())
+    }
+
+    fn follow_with_probes(&mut self, change: Change) {
+        let Some(probes) = &mut self.probes else { return };
+        let kernel = &mut self.kernel;
+        match change {
+            Change::Mapped(pid) => probes.watch(kernel, pid, self.resolver.modules(pid)),
+            // Python loads libraries just before it calls them, which leaves no time to probe them then.
+            Change::Python(pid, _) => {
+                let library_path = identity::environment(pid)("LD_LIBRARY_PATH");
+                probes.expect(kernel, pid, library_path.as_deref().map(OsStr::new), &[]);
+                self.starting_pythons.extend(self.is_deep.then_some(pid));
+            }
+            Change::Landing(pid, address) => {
+                probes.watch_landing(kernel, pid, self.resolver.modules(pid), address)
+            }
+            Change::Gone(pid) => self.starting_pythons.retain(|starting| *starting != pid),
+            Change::Exited(pid) => probes.forget(pid),
+        }
+    }
+
+    fn probe_python_locks(&mut self) {
+        let Some(probes) = &mut self.probes else { return };
+        self.starting_pythons.retain(|pid| {
+            let methods = self.resolver.python_lock_methods(*pid);
+            probes.watch_python(&mut self.kernel, *pid, self.resolver.modules(*pid), &methods);
+            methods.is_empty()
+        });
+    }
+
+    fn hear_probes(&mut self) {
+        let Some(probes) = &mut self.probes else { return };
+        self.resolver.learn_functions(probes.functions());
+        for text in probes.take_problems() {
+            self.resolver.emit(Event::Notice(Notice { time: clock::now(), source: Source::Probes, text }));
+        }
     }
 
     pub fn count_losses(&mut self) {
@@ -148,14 +207,22 @@ impl Session {
 
     /// Detaches, and ends the stream of events.
     pub fn stop(&mut self) -> Result<()> {
+        // Probes are slow to remove, so the kernel programs are told first to pay no more heed to any thread.
         self.kernel.stop();
+        let threads = self.kernel.release_threads()?;
         let time = clock::now();
+        self.hear_probes();
+        let mut probes = self.probes.take();
         while !self.pump()? {}
+        probes.iter_mut().for_each(Probes::stop);
+        self.probes = probes;
+        self.hear_probes();
+        self.resolver.total_holds(self.kernel.locks()?);
         if let Some(mut gpu) = self.gpu.take() {
             let saved = gpu.finish(&mut |event| self.resolver.emit(event));
             say(format_args!("INFO saved {saved} GPU records"));
         }
-        self.resolver.finish(&self.kernel.threads()?, time);
+        self.resolver.finish(&threads, time);
         self.count_losses();
         self.resolver.emit(Event::End { time });
         Ok(())

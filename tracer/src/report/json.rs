@@ -138,6 +138,8 @@ object!(Lock<'a> from it: LockUse {
     waits: u64 = it.waits.count,
     wait_ns: u64 = it.waits.ns,
     spin_ns: u64 = it.spin_ns,
+    holds: u64 = it.holds.count,
+    hold_ns: u64 = it.holds.ns,
     p50_ns: u64 = it.percentiles.p50_ns,
     p90_ns: u64 = it.percentiles.p90_ns,
     p99_ns: u64 = it.percentiles.p99_ns,

@@ -29,6 +29,7 @@ pub fn text(report: &Report) -> String {
     let tables = &report.tables;
     line(&mut out, 0, &overview(report));
     locks(&mut out, tables);
+    holds(&mut out, tables);
     gils(&mut out, tables);
     gpus(&mut out, tables);
     kernels(&mut out, &tables.gpu);
@@ -61,11 +62,9 @@ fn locks(out: &mut String, tables: &Tables) {
     for (index, lock) in shown.iter().enumerate() {
         let time = |ns| if ns == 0 { "-".to_owned() } else { duration(ns) };
         let (median, p99) = (time(lock.percentiles.p50_ns), time(lock.percentiles.p99_ns));
-        let place =
-            if tables.processes.len() > 1 { format!(", {}", whose(lock.pid, tables)) } else { String::new() };
         table.row(
             [time(lock.waits.ns), time(lock.spin_ns), number(lock.waits.count), median, p99],
-            lock.title() + &place,
+            placed_title(lock, tables),
         );
         if index < notable.max(1) && lock.lost_ns() >= LEAST_DETAILED_NS {
             for (side, sites) in [("waiter", &lock.waiters), ("holder", &lock.holders)] {
@@ -80,6 +79,24 @@ fn locks(out: &mut String, tables: &Tables) {
         );
     }
     table.print(out, "Locks, by time lost");
+}
+
+fn holds(out: &mut String, tables: &Tables) {
+    let mut locks: Vec<&LockUse> = tables.locks.iter().filter(|lock| lock.holds.count > 0).collect();
+    locks.sort_by_key(|lock| Reverse(lock.holds.ns));
+    let mut table = Table::new(&["held", "holds", "mean"], "lock");
+    for lock in locks.iter().take(MOST_ROWS) {
+        let figures = [duration(lock.holds.ns), number(lock.holds.count), duration(lock.holds.mean_ns())];
+        table.row(figures, placed_title(lock, tables));
+    }
+    table.print(out, "Locks, by time held");
+}
+
+fn placed_title(lock: &LockUse, tables: &Tables) -> String {
+    match tables.processes.len() {
+        ..=1 => lock.title(),
+        _ => format!("{}, {}", lock.title(), whose(lock.pid, tables)),
+    }
 }
 
 fn whose(pid: Pid, tables: &Tables) -> String {

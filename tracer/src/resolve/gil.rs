@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
 use tracer_common::kernel::{Blocking, GilState};
+use tracer_common::python::gil;
 
 use super::Shared;
 use super::locks::Claim;
@@ -17,8 +18,6 @@ const RETRY_NS: u64 = 50_000;
 /// Sightings further apart say nothing about the time between. It is a little over one CPU sample,
 /// and over the 5 ms at which a waiter looks at the GIL.
 const MAX_GAP_NS: u64 = 15_000_000;
-/// Where the condition variable that takers sleep on lies in the GIL.
-const TAKERS_CONDITION: std::ops::Range<u64> = 32..80;
 
 /// A wait whose latest sleep may not be its last.
 pub struct OpenGilWait {
@@ -101,7 +100,7 @@ impl Process {
     /// Takes one sleep on the GIL. A waiter wakes every few milliseconds, and may lose the race when woken.
     pub fn add_gil_wait(&mut self, shared: &mut Shared, sleep: Wait, blocking: &Blocking) {
         let gil = self.image.interpreter().map_or(0, |(interpreter, _)| interpreter.runtime().gil);
-        let takes = TAKERS_CONDITION.contains(&blocking.args[0].wrapping_sub(gil));
+        let takes = gil::COND.contains(&blocking.args[0].wrapping_sub(gil));
         if let Some(waker) = sleep.waker.filter(|_| takes) {
             self.gil.see(Sighting {
                 time: waker.time,
@@ -154,7 +153,11 @@ impl Process {
         for tid in over.map(|(tid, _)| *tid).collect::<Vec<_>>() {
             self.end_gil_wait(shared, tid);
         }
-        self.gil.settle(until, |hold| shared.output.emit(Event::GilHold(hold)));
+        self.gil.settle(until, |hold| {
+            if !shared.is_deep {
+                shared.output.emit(Event::GilHold(hold));
+            }
+        });
     }
 }
 

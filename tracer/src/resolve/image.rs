@@ -1,6 +1,6 @@
 //! The program that a process runs: its memory, its libraries and its interpreter. An exec replaces it.
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::native::AddressSpace;
 use super::python::{Discovery, Interpreter};
@@ -8,7 +8,7 @@ use super::stacks::Resolved;
 use super::waits::Class;
 use super::{Change, Shared};
 use crate::capture::clock;
-use crate::model::{LockId, Pid, StackId, Timestamp};
+use crate::model::{Address, LockId, Pid, StackId, Timestamp};
 use crate::target::Memory;
 
 pub enum Python {
@@ -35,6 +35,9 @@ pub struct Image {
     pub classes: FxHashMap<(Option<StackId>, u64), Class>,
     /// Locks proper by the futex words that threads have waited on.
     pub locks: FxHashMap<u64, LockId>,
+    /// The return addresses for which a probe has been asked.
+    pub landings: FxHashSet<Address>,
+    pub cupti_copies: Vec<String>,
 }
 
 impl Image {
@@ -49,10 +52,13 @@ impl Image {
             stacks: FxHashMap::default(),
             classes: FxHashMap::default(),
             locks: FxHashMap::default(),
+            landings: FxHashSet::default(),
+            cupti_copies: Vec::new(),
         }
     }
 
     pub fn open(shared: &mut Shared, pid: Pid) -> Self {
+        shared.output.forget_locks(pid);
         let mut image = Self::with_space(pid, AddressSpace::default(), 0);
         image.read_modules(shared);
         image
@@ -61,14 +67,22 @@ impl Image {
     /// The image of a forked child. It is taken from the parent, since the child may be gone or be
     /// another program by now.
     pub fn fork(&self, shared: &mut Shared, child: Pid) -> Self {
+        shared.output.forget_locks(child);
         shared.changes.push(Change::Mapped(child));
         let python = match &self.python {
             Python::Absent => Python::Absent,
             Python::Possible => Python::Possible,
             Python::Unsupported => Python::Unsupported,
-            Python::Found(interpreter) => Python::Found(interpreter.forked()),
+            Python::Found(interpreter) => {
+                shared.changes.push(Change::Python(child, interpreter.runtime()));
+                Python::Found(interpreter.forked())
+            }
         };
-        Self { python, ..Self::with_space(child, self.space.clone(), self.code_pages) }
+        Self {
+            python,
+            cupti_copies: self.cupti_copies.clone(),
+            ..Self::with_space(child, self.space.clone(), self.code_pages)
+        }
     }
 
     fn read_modules(&mut self, shared: &mut Shared) {
@@ -80,6 +94,9 @@ impl Image {
         };
         if self.space.update(modules) {
             self.stacks.clear();
+            let cupti =
+                self.space.modules().iter().filter(|module| module.file_name().starts_with("libcupti"));
+            self.cupti_copies = cupti.map(|module| module.path.display().to_string()).collect();
             shared.changes.push(Change::Mapped(self.pid));
             if matches!(self.python, Python::Absent) {
                 self.python = Python::Possible;

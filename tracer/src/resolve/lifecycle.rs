@@ -90,6 +90,10 @@ impl Resolver {
             for tid in process.tids() {
                 process.remove_thread(&mut self.shared, tid, time);
             }
+            self.shared.changes.push(Change::Exited(process.info.pid));
+            if self.shared.is_deep {
+                self.departed.add(process.info.pid, process.image.space);
+            }
         }
         self.shared.symbols.prune();
     }
@@ -97,7 +101,6 @@ impl Resolver {
     fn end_program(&mut self, pid: Pid, time: Timestamp) -> Option<Process> {
         let mut process = self.processes.remove(&pid)?;
         process.close(&mut self.shared, time);
-        self.shared.output.forget_locks(pid);
         self.shared.changes.push(Change::Gone(pid));
         Some(process)
     }

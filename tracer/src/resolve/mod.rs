@@ -1,6 +1,7 @@
 //! Turns raw records into typed events: it names stacks and locks, classifies waits and finds holders.
 
 mod calls;
+mod deep;
 mod gil;
 mod hooks;
 mod image;
@@ -19,8 +20,8 @@ use rustc_hash::FxHashMap;
 use tracer_common::kernel::{Header, ThreadState, x86_64};
 use tracer_common::python::Runtime;
 
-use self::calls::Probe;
-pub use self::native::demangle;
+use self::calls::Functions;
+use self::deep::Departed;
 use self::native::{Symbols, UnwindCache};
 use self::output::Output;
 use self::process::Process;
@@ -37,6 +38,10 @@ pub enum Change {
     Python(Pid, Runtime),
     /// Its program ended, by an exit or an exec.
     Gone(Pid),
+    /// Follows `Gone` when no other program takes its place.
+    Exited(Pid),
+    /// A timed function left by a jump, and will return to this address.
+    Landing(Pid, Address),
 }
 
 /// What all processes have in common.
@@ -47,13 +52,15 @@ struct Shared {
     modules: ModuleCache,
     symbols: Symbols,
     unwind_cache: UnwindCache,
-    probes: Vec<Probe>,
+    functions: Functions,
+    is_deep: bool,
 }
 
 #[derive(Default)]
 pub struct Resolver {
     processes: FxHashMap<Pid, Process>,
     shared: Shared,
+    departed: Departed,
     /// A child that still runs the tracer's own code.
     before_exec: Option<Pid>,
 }
@@ -107,6 +114,12 @@ impl Resolver {
         self.processes.get(&pid).map_or(&[], |process| process.image.space.modules())
     }
 
+    /// The methods of a process's Python locks, with their probes' cookies. It is empty until they exist.
+    pub fn python_lock_methods(&self, pid: Pid) -> Vec<(Address, u64)> {
+        let interpreter = self.processes.get(&pid).and_then(|process| process.image.interpreter());
+        interpreter.map(|(interpreter, memory)| interpreter.lock_methods(memory)).unwrap_or_default()
+    }
+
     /// The process of a record, with the record's thread in it. A record can be the first news of either.
     fn process_of(&mut self, header: &Header) -> (&mut Process, &mut Shared) {
         let (id, time) = (thread_id(header), Timestamp(header.time));
@@ -144,6 +157,8 @@ impl Resolver {
             Record::ProbeStack(stack) => self.probe_stack(stack),
             Record::CallEnter(hit) => self.call_enter(hit),
             Record::CallExit(hit) => self.call_exit(hit),
+            Record::Nesting(nesting) => self.nesting(nesting),
+            Record::Hold(hold) => self.hold(hold),
         }
     }
 
@@ -176,6 +191,7 @@ impl Resolver {
     pub fn tick(&mut self, time: Timestamp) {
         for process in self.processes.values_mut() {
             process.look_for_python(&mut self.shared, time);
+            process.note_cupti_copies(&mut self.shared, time);
             process.update_names(&mut self.shared, time);
             process.watch_hooks(&mut self.shared, time);
             process.settle_gil(&mut self.shared, Timestamp(time.0.saturating_sub(gil::SETTLE_NS)));
@@ -198,5 +214,7 @@ impl Resolver {
         for process in processes {
             process.close(&mut self.shared, time);
         }
+        let Shared { functions, output, .. } = &mut self.shared;
+        functions.report_untimed(time).for_each(|notice| output.notice(notice));
     }
 }

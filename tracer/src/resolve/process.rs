@@ -153,9 +153,8 @@ impl Process {
 
     fn close_thread(&mut self, shared: &mut Shared, tid: Tid, time: Timestamp) {
         self.end_gil_wait(shared, tid);
-        let id = self.id(tid);
         if let Some(thread) = self.threads.get_mut(&tid) {
-            thread.calls.abandon(shared, id, time);
+            thread.calls.abandon(shared, time);
         }
     }
 
@@ -187,6 +186,13 @@ impl Process {
             self.info.python = Some(interpreter.version().to_owned());
             shared.output.emit(Event::Process(model::Process { time, ..self.info.clone() }));
             (self.names_due, self.names_interval) = (time, NAME_CHECKS_NS.start);
+        }
+    }
+
+    pub fn note_cupti_copies(&mut self, shared: &mut Shared, time: Timestamp) {
+        if self.image.cupti_copies != self.info.cupti_copies {
+            self.info.cupti_copies.clone_from(&self.image.cupti_copies);
+            shared.output.emit(Event::Process(model::Process { time, ..self.info.clone() }));
         }
     }
 

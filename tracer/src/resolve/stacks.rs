@@ -29,7 +29,9 @@ impl Process {
         let (tid, time) = (Tid(raw.head.header.tid), Timestamp(raw.head.header.time));
         self.image.follow_code(shared, raw.head.code_pages, time);
         self.set_pthread(tid, raw.head.pthread);
-        let hijacked = self.threads.get(&tid).map_or(&[][..], |thread| thread.calls.hijacked());
+        let calls = &mut self.thread(tid).calls;
+        calls.check(shared, raw);
+        let hijacked = &calls.hijacked();
         let copy = StackCopy { registers: &raw.head.registers, bytes: raw.bytes, hijacked };
         let mut physical = Vec::with_capacity(64);
         let whole = self.image.space.unwind(copy, &mut shared.unwind_cache, &mut physical);

@@ -1,10 +1,11 @@
 //! An ELF file that a traced process has mapped.
 
-use std::fs::File;
+use std::fs::{File, Metadata};
 use std::io;
 use std::ops::Range;
 use std::os::fd::AsRawFd;
-use std::path::PathBuf;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
 
 use memmap2::Mmap;
 use object::read::elf::{ElfFile64, ProgramHeader};
@@ -24,18 +25,33 @@ struct Segment {
     addresses: Range<u64>,
     file_offset: u64,
     file_size: u64,
-    is_writable: bool,
+    flags: u32,
 }
+
+/// Tells files apart by inode, size and time of change. The device is left out, since an overlay
+/// file system reports one for a path and another for the mapping of that path.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct FileId(u64, u64, i64, i64);
 
 #[derive(Debug)]
 pub struct Binary {
+    id: FileId,
     file: File,
     bytes: Mmap,
     segments: Vec<Segment>,
 }
 
 impl Binary {
-    pub fn open(file: File) -> io::Result<Self> {
+    /// Only a regular file is opened: a device or a FIFO that the target chose could block or have effects.
+    pub fn open_path(path: &Path) -> Option<Self> {
+        let located = File::options().read(true).custom_flags(libc::O_PATH).open(path).ok()?;
+        located.metadata().ok().filter(Metadata::is_file)?;
+        Self::open(File::open(path_of(&located)).ok()?).ok()
+    }
+
+    fn open(file: File) -> io::Result<Self> {
+        let metadata = file.metadata()?;
+        let id = FileId(metadata.ino(), metadata.size(), metadata.mtime(), metadata.mtime_nsec());
         // SAFETY: the mapping is only parsed as untrusted bytes, so a concurrent write yields wrong
         // symbols at worst.
         let bytes = unsafe { Mmap::map(&file) }?;
@@ -50,16 +66,24 @@ impl Binary {
                     addresses: start..start.saturating_add(header.p_memsz(LittleEndian)),
                     file_offset: header.p_offset(LittleEndian),
                     file_size: header.p_filesz(LittleEndian),
-                    is_writable: header.p_flags(LittleEndian) & elf::PF_W != 0,
+                    flags: header.p_flags(LittleEndian),
                 }
             })
             .collect();
-        Ok(Self { file, bytes, segments })
+        Ok(Self { id, file, bytes, segments })
+    }
+
+    pub fn id(&self) -> FileId {
+        self.id
+    }
+
+    pub fn inode(&self) -> u64 {
+        self.id.0
     }
 
     /// A path that names this very file, even if it was deleted or lies in another mount namespace.
     pub fn path(&self) -> PathBuf {
-        format!("/proc/self/fd/{}", self.file.as_raw_fd()).into()
+        path_of(&self.file)
     }
 
     pub fn bytes(&self) -> &[u8] {
@@ -78,7 +102,17 @@ impl Binary {
     }
 
     pub fn is_writable(&self, address: u64) -> bool {
-        self.segments.iter().any(|segment| segment.is_writable && segment.addresses.contains(&address))
+        self.has(address, elf::PF_W)
+    }
+
+    fn has(&self, address: u64, flag: u32) -> bool {
+        self.segments.iter().any(|segment| segment.flags & flag != 0 && segment.addresses.contains(&address))
+    }
+
+    /// The instructions at `address`, and where in the file they are stored.
+    pub fn code(&self, address: u64, size: u64) -> Option<(u64, &[u8])> {
+        let start = self.file_offset(address).filter(|_| self.has(address, elf::PF_X))?;
+        Some((start, self.bytes.get(start as usize..start.checked_add(size)? as usize)?))
     }
 
     /// Where in the file the byte at `address` is stored.
@@ -109,6 +143,10 @@ impl Binary {
     pub fn export(&self, name: &str) -> Option<Symbol<'_>> {
         self.elf()?.dynamic_symbols().filter_map(|symbol| defined(&symbol)).find(|symbol| symbol.name == name)
     }
+}
+
+fn path_of(file: &File) -> PathBuf {
+    format!("/proc/self/fd/{}", file.as_raw_fd()).into()
 }
 
 fn defined<'a>(symbol: &impl ObjectSymbol<'a>) -> Option<Symbol<'a>> {

@@ -1,9 +1,8 @@
 //! The binaries that a process has loaded, and where.
 
-use std::fs::{self, File};
+use std::fs;
 use std::io;
 use std::ops::Range;
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::rc::{Rc, Weak};
 
@@ -87,19 +86,11 @@ impl ModuleCache {
         // `map_files` needs CAP_SYS_ADMIN. By path, the file may have been replaced since it was mapped.
         let mapped = proc_dir.join(format!("map_files/{:x}-{:x}", map.address.0, map.address.1));
         let by_path = proc_dir.join("root").join(path.strip_prefix("/").ok()?);
-        let file = open_regular(&mapped).or_else(|| {
-            open_regular(&by_path).filter(|file| file.metadata().is_ok_and(|meta| meta.ino() == map.inode))
-        })?;
-        let binary = Rc::new(Binary::open(file).ok()?);
+        let unreplaced = || Binary::open_path(&by_path).filter(|binary| binary.inode() == map.inode);
+        let binary = Rc::new(Binary::open_path(&mapped).or_else(unreplaced)?);
         *known = Rc::downgrade(&binary);
         Some(binary)
     }
-}
-
-/// Opening a device or a FIFO that the target chose could block or have effects.
-fn open_regular(path: &Path) -> Option<File> {
-    fs::metadata(path).ok().filter(fs::Metadata::is_file)?;
-    File::options().read(true).custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY).open(path).ok()
 }
 
 /// The `/proc` folder of a thread of `pid` that still has the address space: the main thread may have exited.

@@ -6,7 +6,9 @@ mod binary;
 pub mod identity;
 mod maps;
 mod memory;
+mod names;
 
-pub use binary::{Binary, Symbol};
+pub use binary::{Binary, FileId, Symbol};
 pub use maps::{Module, ModuleCache, live_proc_dir};
 pub use memory::Memory;
+pub use names::{demangle, is_glibc};

@@ -4,6 +4,7 @@ mod blocking_under_gil;
 mod gil_contention;
 mod gpu_idle;
 mod lock_contention;
+mod lock_order;
 mod profiler;
 mod python_hooks;
 mod straggler;
@@ -27,6 +28,7 @@ pub fn detectors() -> Vec<Box<dyn Detector>> {
         Box::new(gil_contention::GilContention),
         Box::new(gpu_idle::GpuIdle),
         Box::new(lock_contention::LockContention),
+        Box::new(lock_order::LockOrder::default()),
         Box::new(profiler::Profiler::default()),
         Box::new(straggler::Straggler::default()),
         Box::new(python_hooks::PythonHooks::default()),

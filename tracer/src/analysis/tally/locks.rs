@@ -26,6 +26,8 @@ pub struct LockUse {
     pub address: Option<Address>,
     pub instances: u64,
     pub waits: Amount,
+    /// Known only with `--deep`.
+    pub holds: Amount,
     /// CPU time burned on taking and releasing it, estimated from samples.
     pub spin_ns: u64,
     pub percentiles: Percentiles,
@@ -68,6 +70,7 @@ struct Key {
 #[derive(Default)]
 struct Sums {
     waits: Amount,
+    holds: Amount,
     spin_ns: u64,
     unfinished_ns: u64,
     starved_ns: u64,
@@ -104,6 +107,12 @@ impl Locks {
             Event::ShortWaits(waits) if self.is_time_lost(waits.kind, waits.stack, catalog) => {
                 let (sums, _) = self.entry(waits.thread.pid, waits.kind, waits.lock);
                 sums.record(waits.thread, waits.stack, Amount { count: waits.count, ns: waits.wait_ns });
+            }
+            Event::Holds(holds) => {
+                if let Some(lock) = catalog.lock(holds.lock) {
+                    let (sums, _) = self.entry(lock.pid, lock.kind, Some(holds.lock));
+                    sums.holds += Amount { count: holds.count, ns: holds.hold_ns };
+                }
             }
             Event::Sample(sample) => {
                 if sample.holds_gil {
@@ -185,6 +194,7 @@ impl Group {
     fn absorb(mut self, other: Self) -> Self {
         self.instances += other.instances;
         self.sums.waits += other.sums.waits;
+        self.sums.holds += other.sums.holds;
         add(&mut self.sums.spin_ns, other.sums.spin_ns);
         add(&mut self.sums.unfinished_ns, other.sums.unfinished_ns);
         add(&mut self.sums.starved_ns, other.sums.starved_ns);
@@ -205,6 +215,7 @@ impl Group {
             address: lock.map(|lock| lock.address),
             instances: self.instances,
             waits: self.sums.waits,
+            holds: self.sums.holds,
             spin_ns: self.sums.spin_ns,
             percentiles: self.sums.histogram.percentiles(),
             unfinished_ns: self.sums.unfinished_ns,

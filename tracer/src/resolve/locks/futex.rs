@@ -6,7 +6,7 @@
 use tracer_common::kernel::Blocking;
 
 use crate::model::{Address, Frame, Origin, WaitKind};
-use crate::resolve::native::is_glibc;
+use crate::target::is_glibc;
 
 const PRIVATE: u32 = 0x80;
 const COMMAND: u32 = 0x7f;

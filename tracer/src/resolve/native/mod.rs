@@ -3,5 +3,5 @@
 mod symbols;
 mod unwind;
 
-pub use symbols::{Symbols, demangle, is_glibc};
+pub use symbols::Symbols;
 pub use unwind::{AddressSpace, PhysicalFrame, StackCopy, UnwindCache};

@@ -8,14 +8,11 @@ use blazesym::symbolize::{CodeInfo, FindSymOpts, Symbolize};
 use rustc_hash::FxHashMap;
 
 use crate::model::{Frame, Origin};
-use crate::target::{Binary, Module};
+use crate::target::{Binary, Module, demangle, is_glibc};
 
-/// Longer names, which C++ templates produce, are cut.
-const MAX_NAME: usize = 400;
 /// No lock type is larger, so a variable of this size is the lock itself.
 const LARGEST_LOCK: u64 = 64;
 
-const GLIBC: [&str; 4] = ["libc.so.6", "libc-2.", "libpthread.so", "libpthread-2."];
 const OTHER_SYSTEM_LIBRARIES: [&str; 8] =
     ["ld-linux", "ld-2.", "ld-musl", "libc.musl", "libdl", "libstdc++", "libc++.so", "libgcc_s"];
 /// Runtime code that is compiled into programs.
@@ -34,29 +31,6 @@ const SYSTEM_FUNCTIONS: [&str; 10] = [
 /// With debug information, inlined runtime functions have bare names, so their files tell.
 const SYSTEM_SOURCES: [&str; 2] = ["/include/c++/", "/rustc/"];
 const INTERPRETER_LIBRARIES: [&str; 4] = ["python", "libpython", "_ctypes.", "libffi"];
-
-pub fn is_glibc(module: &str) -> bool {
-    GLIBC.iter().any(|prefix| module.starts_with(prefix))
-}
-
-/// A C++ or Rust name as its source spells it, without parameters.
-pub fn demangle(symbol: &str) -> String {
-    let cpp = || {
-        let options = cpp_demangle::DemangleOptions::new().no_params().no_return_type();
-        symbol
-            .starts_with("_Z")
-            .then(|| cpp_demangle::Symbol::new(symbol).ok()?.demangle_with_options(&options).ok())?
-    };
-    // The older Rust scheme looks like C++'s, but ends in a hash.
-    let is_rust = symbol.starts_with("_R") || symbol.starts_with("_ZN") && symbol.contains("17h");
-    let rust = || is_rust.then(|| Some(format!("{:#}", rustc_demangle::try_demangle(symbol).ok()?)))?;
-    let mut name = rust().or_else(cpp).unwrap_or_else(|| symbol.to_owned());
-    if name.len() > MAX_NAME {
-        name.truncate(name.floor_char_boundary(MAX_NAME));
-        name.push('…');
-    }
-    name
-}
 
 struct Variable {
     address: u64,
@@ -157,17 +131,4 @@ fn frame(module: &Module, function: String, source: Option<&CodeInfo>) -> Frame 
     };
     let line = source.and_then(|source| source.line).filter(|line| *line != 0);
     Frame { function, file, line, module: Some(name.to_owned()), origin }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn demangles_without_parameters_or_hashes() {
-        assert_eq!(demangle("_ZN2at6native3addERKNS_6TensorE"), "at::native::add");
-        assert_eq!(demangle("_ZL12future_mutex"), "future_mutex");
-        assert_eq!(demangle("_ZN4main12encode_batch17h0123456789abcdefE"), "main::encode_batch");
-        assert_eq!(demangle("f"), "f");
-    }
 }

@@ -11,6 +11,7 @@ mod imports;
 mod layout;
 mod library;
 mod locks;
+mod methods;
 mod naming;
 mod objects;
 mod parking;

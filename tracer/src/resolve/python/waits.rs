@@ -95,6 +95,13 @@ impl Interpreter {
         }
     }
 
+    /// The variable by which a thread with these frames knows a lock.
+    pub fn lock_name(&mut self, memory: &Memory, python: &[RawFrame], lock: Address) -> Option<String> {
+        let site = self.site(memory, python);
+        let objects = Objects { memory, layout: &self.layout };
+        Some(self.names.name(objects, &site.frames, site.roles.len(), lock.0)?.name)
+    }
+
     fn lock_on_stack(
         &self,
         objects: Objects,

@@ -101,6 +101,16 @@ impl<'a> Relabel<'a> {
                 self.lock(spins_on);
             }
             Event::GilHold(GilHold { thread, start, end, .. }) => self.stretch(thread, start, end),
+            Event::Hold(Hold { thread, lock, start, end }) => {
+                self.stretch(thread, start, end);
+                self.defined_lock(lock);
+            }
+            Event::Holds(Holds { lock, .. }) => self.defined_lock(lock),
+            Event::Nesting(Nesting { time, thread, stack, wanted, held }) => {
+                self.moment(thread, time);
+                self.stack(stack.as_mut());
+                held.iter_mut().chain([wanted]).for_each(|instance| self.defined_lock(&mut instance.lock));
+            }
             Event::Call(Call { thread, start, end, stack, .. }) => {
                 self.stretch(thread, start, end);
                 self.stack(stack.as_mut());
@@ -130,6 +140,10 @@ impl<'a> Relabel<'a> {
 
     fn host_of(&self, pid: Pid) -> Option<String> {
         (pid.machine() != 0 && !self.host.is_empty()).then(|| self.host.clone())
+    }
+
+    fn defined_lock(&self, lock: &mut LockId) {
+        *lock = self.locks.get(lock).copied().unwrap_or(LockId(UNDEFINED));
     }
 
     fn snapshot(&self, snapshot: &mut Snapshot) {

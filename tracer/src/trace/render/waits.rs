@@ -6,7 +6,9 @@ use super::Machine;
 use super::canvas::{Category, Name, Span, Track};
 use super::labels::{WaitLabel, evidence_text, wait_name};
 use super::row::{Nesting, Row};
-use crate::model::{Catalog, GilHold, LockId, Pid, ShortWaits, ThreadId, Timestamp, Wait, WaitKind, Waker};
+use crate::model::{
+    Catalog, GilHold, Hold, LockId, Pid, ShortWaits, ThreadId, Timestamp, Wait, WaitKind, Waker,
+};
 
 /// The wait time at which a process's first locks get rows. It doubles with every second row, so
 /// that the many lukewarm locks of a long run leave room for a hot one that comes late.
@@ -128,6 +130,20 @@ impl Machine {
         let label = self.labels.thread(hold.thread, &mut self.canvas, catalog);
         let category = self.canvas.category("gil");
         self.canvas.annotate("holder", label.text);
+        self.canvas.slice(track, span, category, label.name);
+    }
+
+    /// Holds need not nest, so those that overlap get lanes.
+    pub(super) fn hold(&mut self, hold: &Hold, catalog: &Catalog) {
+        let Some(lock) = catalog.lock(hold.lock) else { return };
+        let span = Span::new(hold.start, hold.end);
+        let label = self.labels.wait(lock.kind, Some(hold.lock), &mut self.canvas, catalog);
+        let category = self.canvas.category("hold");
+        let row = self.tasks.row(hold.thread, ("Holds", Nesting::None), span.start, &mut self.canvas);
+        let track = row.place(span, &mut self.canvas);
+        if let Some(lock) = label.lock {
+            self.canvas.annotate("lock", lock);
+        }
         self.canvas.slice(track, span, category, label.name);
     }
 

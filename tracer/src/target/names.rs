@@ -1,0 +1,41 @@
+//! What the names of symbols and libraries mean.
+
+/// Longer names, which C++ templates produce, are cut.
+const MAX_NAME: usize = 400;
+const GLIBC: [&str; 4] = ["libc.so.6", "libc-2.", "libpthread.so", "libpthread-2."];
+
+pub fn is_glibc(module: &str) -> bool {
+    GLIBC.iter().any(|prefix| module.starts_with(prefix))
+}
+
+/// A C++ or Rust name as its source spells it, without parameters.
+pub fn demangle(symbol: &str) -> String {
+    let cpp = || {
+        let options = cpp_demangle::DemangleOptions::new().no_params().no_return_type();
+        symbol
+            .starts_with("_Z")
+            .then(|| cpp_demangle::Symbol::new(symbol).ok()?.demangle_with_options(&options).ok())?
+    };
+    // The older Rust scheme looks like C++'s, but ends in a hash.
+    let is_rust = symbol.starts_with("_R") || symbol.starts_with("_ZN") && symbol.contains("17h");
+    let rust = || is_rust.then(|| Some(format!("{:#}", rustc_demangle::try_demangle(symbol).ok()?)))?;
+    let mut name = rust().or_else(cpp).unwrap_or_else(|| symbol.to_owned());
+    if name.len() > MAX_NAME {
+        name.truncate(name.floor_char_boundary(MAX_NAME));
+        name.push('…');
+    }
+    name
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn demangles_without_parameters_or_hashes() {
+        assert_eq!(demangle("_ZN2at6native3addERKNS_6TensorE"), "at::native::add");
+        assert_eq!(demangle("_ZL12future_mutex"), "future_mutex");
+        assert_eq!(demangle("_ZN4main12encode_batch17h0123456789abcdefE"), "main::encode_batch");
+        assert_eq!(demangle("f"), "f");
+    }
+}
