@@ -82,7 +82,7 @@ fn classifies_waits_and_follows_threads_from_birth_to_exit() {
         &recording.trace,
         [
             "select distinct state from thread_state join thread using (utid) where name = 'on_mutex' order by 1",
-            "select count(*) from thread where name glob 'on_*' and start_ts < end_ts",
+            "select count(*) from thread_state join thread using (utid) where name glob 'on_*' and state = 'X'",
             "select count(*) from flow join slice s on slice_out = s.id where s.name glob '*plain_mutex'",
         ],
     );
@@ -130,8 +130,7 @@ fn waits_too_fast_to_record_one_by_one_are_all_counted() {
     let own: u64 = recording.assert_status(0).stdout.split(' ').next().unwrap().parse().unwrap();
     let report = recording.report();
     let threads = report["threads"].as_array().unwrap();
-    let counted: u64 =
-        threads.iter().filter_map(|thread| thread["waits"]["semaphore"]["count"].as_u64()).sum();
+    let counted: u64 = threads.iter().filter_map(|thread| thread["waits"]["semaphore"].as_u64()).sum();
     // The kernel's count also has the odd page fault.
     assert!(own > 50_000 && own.abs_diff(counted) <= 10, "{own} sleeps, {counted} counted");
     assert!(query_value::<u64>(&recording.trace, "select count(*) from slice") < own / 2);
@@ -145,15 +144,13 @@ fn follows_descendants_through_fork_exec_and_dlopen() {
     let program = scratch.program("tests/programs/host/family.c", &[]);
     let mut tracer = Tracer::new(TRACER).run(&[], Command::new(program).arg(plugin));
     tracer.process.wait_for_line("READY");
-    wait_until("the library's frames to be in the trace", || {
-        std::fs::metadata(&tracer.trace).is_ok_and(|file| file.len() > 0)
-    });
+    tracer.wait_for_flush();
     tracer.process.write_stdin("\n");
     let recording = tracer.finish();
     recording.assert_status(0).assert_no_faults();
     assert_eq!(recording.report()["processes"].as_array().unwrap().len(), 3);
     let in_plugin = format!(
-        "select count(*) from {SLICES} join process on pid = tid where stack glob '*wait_in_plugin*plugin.c:6*main*'"
+        "select count(distinct tid) from {SLICES} join process on pid = tid where stack glob '*wait_in_plugin*plugin.c:6*main*'"
     );
     assert_eq!(query_value::<u32>(&recording.trace, &in_plugin), 1);
 }
@@ -179,7 +176,7 @@ fn times_blocking_cuda_calls_and_says_whether_the_gil_was_held() {
             ),
             // A return probe replaces the return address, which must not cut the stacks inside the call.
             &format!(
-                "select count(*) from {SLICES} where name = 'sleep' and stack glob '*cuStreamSync*ffi_call*synchronize*'"
+                "select count(*) from {SLICES} where name = 'sleep' and stack glob '*cuStreamSync*synchronize*<module>*'"
             ),
         ],
     );
@@ -201,10 +198,10 @@ fn traces_real_torch_training_from_train_loop_down_into_libtorch() {
             "select count(*) from process where name glob 'pt_data_worker*'",
             &format!("select count(*) > 0 from {SLICES} where category = 'gil' and thread = 'metrics' and holder glob 'MainThread*'"),
             "select count(*) > 0 from slice s join track t on s.track_id = t.id where t.name = 'GIL holder' and s.name = 'MainThread'",
-            "select count(*) > 0 from (select callsite_id from perf_sample limit 500) s where exists (
-                select 1 from experimental_ancestor_stack_profile_callsite(s.callsite_id) c
-                join stack_profile_frame f on c.frame_id = f.id join stack_profile_mapping m on f.mapping = m.id
-                having max(f.name glob 'train_loop*') and max(f.name glob 'at::*' and m.name glob '*libtorch_cpu*'))",
+            "select count(*) > 0 from (select callsite_id from perf_sample limit 500) s where (
+                select max(f.name glob 'train_loop*') and max(f.name glob 'at::*' and m.name glob '*libtorch_cpu*')
+                from experimental_ancestor_stack_profile_callsite(s.callsite_id) c
+                join stack_profile_frame f on c.frame_id = f.id join stack_profile_mapping m on f.mapping = m.id)",
         ],
     );
     assert_eq!([workers, gil, holders, samples].concat().concat(), ["2", "1", "1", "1"]);

@@ -1,8 +1,8 @@
 //! End-to-end tests: real processes, the real kernel and Perfetto's real processor.
 
 mod bad_input;
-mod findings;
 mod deep;
+mod findings;
 mod host;
 mod merge;
 mod probe;

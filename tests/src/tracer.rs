@@ -111,6 +111,14 @@ impl Running {
         Recording { trace, finished: process.wait(), _process: process, scratch }
     }
 
+    /// Waits for the tracer's next write to its trace.
+    #[track_caller]
+    pub fn wait_for_flush(&self) {
+        let written = || std::fs::metadata(&self.trace).map_or(0, |file| file.len());
+        let before = written();
+        crate::wait_until("the trace to grow", || written() > before);
+    }
+
     /// Sends the tracer SIGINT and waits for it to end.
     #[track_caller]
     pub fn interrupt(self) -> Recording {

@@ -1,7 +1,7 @@
+#include <poll.h>
 #include <stdio.h>
 
 void wait_in_plugin(void) {
-    puts("READY");
-    fflush(stdout);
-    while (getchar() != '\n') {}
+    struct pollfd input = {.fd = 0, .events = POLLIN};
+    while (poll(&input, 1, 20) == 0) puts("READY"), fflush(stdout);
 }

@@ -21,7 +21,7 @@ impl Json {
 
     /// Whether it takes the text's place on stdout.
     pub fn is_stdout(&self) -> bool {
-        self.0.as_ref().is_some_and(|(path, _)| path.as_os_str() == "-")
+        self.0.as_ref().is_some_and(|(path, _)| Output::means_stdout(path))
     }
 
     pub fn write(self, report: &Report) -> Result<()> {

@@ -64,7 +64,7 @@ impl RecordingFlags {
         let trace_path = expand(&self.output, &values);
         let json_path = self.json.as_deref().map(|path| expand(path, &values));
         ensure!(
-            json_path.as_ref() != Some(&trace_path),
+            !(Output::means_stdout(&trace_path) && json_path.as_deref().is_some_and(Output::means_stdout)),
             "-o and --json name the same file. Give each its own"
         );
         let trace = caller.create_output(&trace_path)?;
@@ -111,7 +111,7 @@ impl Results {
     pub fn conclude(self, recorder: Recorder, stdout_is_taken: bool) -> Result<u8> {
         let report = recorder.finish()?;
         let status =
-            outputs::publish(&report, self.json, stdout_is_taken || self.trace_path.as_os_str() == "-")?;
+            outputs::publish(&report, self.json, stdout_is_taken || Output::means_stdout(&self.trace_path))?;
         say(format_args!("wrote {}. Open it at https://ui.perfetto.dev", self.trace_path.display()));
         Ok(status)
     }

@@ -222,4 +222,5 @@ object!(Thread<'a> from it: ThreadUse {
     runnable_ns: u64 = it.runnable_ns,
     gil_held_ns: u64 = it.gil_held_ns,
     wait_ns: BTreeMap<WaitKind, u64> = it.waits.iter().map(|(kind, amount)| (*kind, amount.ns)).collect(),
+    waits: BTreeMap<WaitKind, u64> = it.waits.iter().map(|(kind, amount)| (*kind, amount.count)).collect(),
 });

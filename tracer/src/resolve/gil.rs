@@ -15,6 +15,8 @@ use crate::model::{Event, GilHold, ThreadId, Tid, Timestamp, Wait};
 pub const SETTLE_NS: u64 = 250_000_000;
 /// The most that a waiter runs between two sleeps of one wait.
 const RETRY_NS: u64 = 50_000;
+/// While another thread has the GIL, a waiter that runs longer has only lost its CPU for a while.
+const PREEMPTED_RETRY_NS: u64 = 50_000_000;
 /// Sightings further apart say nothing about the time between. It is a little over one CPU sample,
 /// and over the 5 ms at which a waiter looks at the GIL.
 const MAX_GAP_NS: u64 = 15_000_000;
@@ -113,7 +115,7 @@ impl Process {
         let another_holds = blocking.gil.holder != 0 && blocking.gil.holder != blocking.pthread;
         // Had this thread held the GIL since its last sleep, the GIL would have switched to it and away again.
         let continued = self.thread(tid).gil_wait.as_mut().filter(|open| {
-            sleep.start.since(open.wait.end) <= RETRY_NS
+            sleep.start.since(open.wait.end) <= if another_holds { PREEMPTED_RETRY_NS } else { RETRY_NS }
                 && switches.wrapping_sub(open.switches) <= u64::from(another_holds)
         });
         if let Some(open) = continued {

@@ -99,7 +99,15 @@ impl Interpreter {
     pub fn lock_name(&mut self, memory: &Memory, python: &[RawFrame], lock: Address) -> Option<String> {
         let site = self.site(memory, python);
         let objects = Objects { memory, layout: &self.layout };
-        Some(self.names.name(objects, &site.frames, site.roles.len(), lock.0)?.name)
+        let named = self.names.name(objects, &site.frames, site.roles.len(), lock.0);
+        named.map(|named| named.name).or_else(|| self.name_in_script(memory, lock.0))
+    }
+
+    /// The main script's global for an object. It outlasts the frames, which may be gone when a trace asks.
+    fn name_in_script(&self, memory: &Memory, object: u64) -> Option<String> {
+        let objects = self.objects(memory);
+        let globals = objects.attributes(self.module(objects, "__main__")?);
+        objects.str(globals.into_iter().find(|(_, value)| *value == object)?.0)
     }
 
     fn lock_on_stack(
@@ -192,7 +200,7 @@ impl Interpreter {
         let name = match named {
             Some(named) => Some(named.name),
             None if lock.primitive == Primitive::File => objects.type_name(lock.object),
-            None => None,
+            None => self.name_in_script(memory, lock.object),
         };
         PythonWait { kind, address: lock.address(), name, owner, is_shared }
     }
