@@ -195,7 +195,7 @@ impl Detector for Straggler {
             words::percent(typical.ns, window_ns),
             typical.name(),
         );
-        let late = major(&excess).map(|site| {
+        let late = major(&excess).filter(|site| site.ns >= lost_ns.min(excess[0].ns) / 4).map(|site| {
             facts.at(
                 site,
                 "spend",

@@ -10,6 +10,8 @@ use crate::model::{Event, Evidence, LockId, StackId, ThreadId, Timestamp, WaitKi
 const SHORT: usize = 256;
 /// The same for a thread that makes timed calls: its GPU work is reported seconds later.
 const LONG: usize = 1 << 15;
+/// How many such threads are remembered after their exit.
+const MOST_EXITED: usize = 64;
 
 #[derive(Clone, Copy)]
 pub struct PastWait {
@@ -65,13 +67,16 @@ fn push_bounded<T>(queue: &mut VecDeque<T>, capacity: usize, entry: T) {
 }
 
 #[derive(Default)]
-pub struct History(FxHashMap<ThreadId, Past>);
+pub struct History {
+    threads: FxHashMap<ThreadId, Past>,
+    exited: VecDeque<ThreadId>,
+}
 
 impl History {
     pub fn observe(&mut self, event: &Event) {
         match event {
             Event::Wait(wait) => {
-                let past = self.0.entry(wait.thread).or_default();
+                let past = self.threads.entry(wait.thread).or_default();
                 let holder = wait.holder.filter(|holder| holder.evidence == Evidence::Recorded);
                 let entry = PastWait {
                     start: wait.start,
@@ -86,23 +91,29 @@ impl History {
                 push_bounded(&mut past.waits, capacity, entry);
             }
             Event::Sample(sample) => {
-                let past = self.0.entry(sample.thread).or_default();
+                let past = self.threads.entry(sample.thread).or_default();
                 let capacity = past.capacity();
                 push_bounded(&mut past.samples, capacity, (sample.time, sample.stack));
             }
-            Event::Call(call) => self.0.entry(call.thread).or_default().makes_calls = true,
+            Event::Call(call) => self.threads.entry(call.thread).or_default().makes_calls = true,
             // Any main thread may turn out to launch kernels, and its first records come late.
             Event::Thread(thread) if thread.id.pid.0 == thread.id.tid.0 => {
-                self.0.entry(thread.id).or_default().makes_calls = true;
+                self.threads.entry(thread.id).or_default().makes_calls = true;
             }
-            Event::ThreadExit { thread, .. } if self.0.get(thread).is_some_and(|past| !past.makes_calls) => {
-                self.0.remove(thread);
-            }
+            Event::ThreadExit { thread, .. } => match self.threads.get(thread) {
+                Some(past) if past.makes_calls => {
+                    self.exited.push_back(*thread);
+                    if self.exited.len() > MOST_EXITED {
+                        self.exited.pop_front().and_then(|oldest| self.threads.remove(&oldest));
+                    }
+                }
+                _ => _ = self.threads.remove(thread),
+            },
             _ => {}
         }
     }
 
     pub fn of(&self, thread: ThreadId) -> Option<&Past> {
-        self.0.get(&thread)
+        self.threads.get(&thread)
     }
 }
