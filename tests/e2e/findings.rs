@@ -3,7 +3,7 @@
 use std::process::Command;
 
 use serde_json::Value;
-use tracer_tests::{Process, Recording, Scratch, Tracer, python, repository, root, torch_python};
+use tracer_tests::{FakeCuda, Process, Recording, Scratch, Tracer, python, repository, root, torch_python};
 
 fn tracer() -> Tracer {
     Tracer::new(env!("CARGO_BIN_EXE_tracer"))
@@ -126,6 +126,36 @@ fn exports_add_up_to_the_report_and_never_overwrite_the_trace() {
     assert!(!exported.stdout.contains("[sleep]"));
     assert!(std::fs::read_to_string(svg).unwrap().contains("look_up (slow_holder.py:27)"));
     assert!(std::fs::read(pprof).unwrap().starts_with(&[0x1f, 0x8b]));
+}
+
+/// A job on the fake driver, and the folder that must outlive it.
+fn cuda_job(name: &str) -> Option<(Command, FakeCuda)> {
+    let (python, cuda) = (root().and(python("3.12"))?, FakeCuda::new(12)?);
+    let mut job = cuda.command(python);
+    job.arg(repository("tests/programs/findings/cuda_job.py")).arg(name);
+    Some((job, cuda))
+}
+
+#[test]
+fn an_idle_gpu_is_blamed_on_the_holder_of_the_gil() {
+    let Some((job, _cuda)) = cuda_job("starve") else { return };
+    let report = tracer().run(&[], &job).finish().assert_status(0).report();
+    let finding = find(&report["findings"], "kind", "gpu_idle");
+    assert_says(&finding["summary"], "waits for the GIL, held by logger");
+    assert_eq!(thread_in(finding, "leave", "starve")["waits_for"]["kind"], "gil");
+    assert_eq!(thread_in(finding, "hold", "format_logs")["name"], "logger");
+}
+
+#[test]
+fn a_busy_gpu_has_its_kernels_ranked_and_no_finding() {
+    let Some((job, _cuda)) = cuda_job("keep_busy") else { return };
+    let report = tracer().run(&[], &job).finish().assert_status(0).report();
+    assert_eq!(report["findings"], Value::Array(vec![]));
+    let kernel = serde_json::json!({"name": "gemm(float*)", "runs": 30, "total_ns": 600_000_000});
+    assert_eq!(
+        (&report["gpu"]["by_kernel"][0], &report["gpu"]["devices"][0]["busy_ns"]),
+        (&kernel, &kernel["total_ns"])
+    );
 }
 
 /// Starts two ranks under torchrun, records each with a tracer of its own, and reports on the merged trace.

@@ -4,7 +4,8 @@ use std::collections::VecDeque;
 
 use rustc_hash::FxHashMap;
 
-use crate::model::{Event, Evidence, LockId, StackId, ThreadId, Timestamp, WaitKind};
+use super::scale;
+use crate::model::{Event, Evidence, LockId, ShortWaits, StackId, ThreadId, Timestamp, WaitKind};
 
 /// How many waits, and how many samples, are kept for a thread.
 const SHORT: usize = 256;
@@ -34,6 +35,8 @@ impl PastWait {
 #[derive(Default)]
 pub struct Past {
     waits: VecDeque<PastWait>,
+    /// Summed waits, each with how much of its span they fill.
+    short_waits: VecDeque<(PastWait, u64)>,
     samples: VecDeque<(Timestamp, StackId)>,
     makes_calls: bool,
 }
@@ -46,6 +49,15 @@ impl Past {
             _ => self.waits.len(),
         };
         self.waits.range(first..).take_while(move |wait| wait.start < end)
+    }
+
+    /// Summed waits, each with the part of it that an even spread puts inside a span.
+    pub fn short_waits(&self, start: Timestamp, end: Timestamp) -> impl Iterator<Item = (&PastWait, u64)> {
+        let first = self.short_waits.partition_point(|(waits, _)| waits.end <= start);
+        let overlapping = self.short_waits.range(first..).take_while(move |(waits, _)| waits.start < end);
+        overlapping.map(move |(waits, ns)| {
+            (waits, scale(*ns, waits.overlap(start, end), waits.end.since(waits.start)))
+        })
     }
 
     pub fn samples(&self, start: Timestamp, end: Timestamp) -> impl Iterator<Item = StackId> {
@@ -89,6 +101,13 @@ impl History {
                 };
                 let capacity = past.capacity();
                 push_bounded(&mut past.waits, capacity, entry);
+            }
+            Event::ShortWaits(waits) => {
+                let past = self.threads.entry(waits.thread).or_default();
+                let ShortWaits { first_start: start, last_end: end, kind, lock, stack, wait_ns, .. } = *waits;
+                let entry = PastWait { start, end, kind, lock, stack, holder: None, holder_stack: None };
+                let capacity = past.capacity();
+                push_bounded(&mut past.short_waits, capacity, (entry, wait_ns));
             }
             Event::Sample(sample) => {
                 let past = self.threads.entry(sample.thread).or_default();

@@ -41,8 +41,9 @@ impl Gaps {
         let (running_ns, samples) = self.running.entry(thread).or_default();
         let mut rest_ns = end.since(start);
         if let Some(past) = history.of(thread) {
-            for wait in past.waits(start, end) {
-                let ns = wait.overlap(start, end).min(rest_ns);
+            let waits = past.waits(start, end).map(|wait| (wait, wait.overlap(start, end)));
+            for (wait, ns) in waits.chain(past.short_waits(start, end)) {
+                let ns = ns.min(rest_ns);
                 let cause = Cause::Waiting(wait.kind, wait.lock.filter(|_| wait.kind.is_lock()));
                 rest_ns -= ns;
                 add(self.waits.entry((cause, thread, wait.stack)).or_default(), ns);

@@ -24,7 +24,7 @@ pub use locks::LockUse;
 pub use probes::Probe;
 pub use profile::Profile;
 pub use recording::Coverage;
-pub use sites::{Site, Sites, most_first};
+pub use sites::{Site, Sites};
 pub use threads::ThreadUse;
 
 use crate::model::{Catalog, Diagnosis, Event, Pid, Process, ThreadId};

@@ -37,7 +37,7 @@ impl Site {
 }
 
 /// Sums the values of equal keys, and sorts by that sum.
-pub fn most_first<K: Ord>(entries: impl IntoIterator<Item = (K, u64)>) -> Vec<(K, u64)> {
+fn most_first<K: Ord>(entries: impl IntoIterator<Item = (K, u64)>) -> Vec<(K, u64)> {
     let mut sums = BTreeMap::new();
     entries.into_iter().for_each(|(key, ns)| add(sums.entry(key).or_default(), ns));
     let mut sums: Vec<_> = sums.into_iter().collect();

@@ -41,6 +41,29 @@ fn gaps_are_blamed_on_what_the_launching_thread_did() {
 }
 
 #[test]
+fn summed_waits_take_their_share_of_a_gap() {
+    let mut script = Script::new();
+    let thread = script.thread(10, "main");
+    script.kernel(thread, "k", [0, 50 * MS]);
+    script.kernel(thread, "k", [150 * MS, 200 * MS]);
+    let (first_start, last_end, wait_ns) = (at(0), at(200 * MS), at(120 * MS).0);
+    let waits = ShortWaits {
+        thread,
+        first_start,
+        last_end,
+        kind: Gil,
+        lock: None,
+        count: 9000,
+        wait_ns,
+        stack: None,
+    };
+    script.push(Event::ShortWaits(waits));
+    let report = script.end(200 * MS);
+    let worst = &report.tables.gpu.devices[0].idleness[0];
+    assert_eq!((worst.cause, worst.ns), (Cause::Waiting(Gil, None), at(60 * MS).0));
+}
+
+#[test]
 fn a_busy_gpu_or_a_gap_in_the_records_is_no_finding() {
     for (gap, lost, findings) in [(10 * MS, false, 0), (900 * MS, false, 1), (900 * MS, true, 0)] {
         let mut script = Script::new();
