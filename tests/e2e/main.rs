@@ -3,6 +3,7 @@
 mod bad_input;
 mod deep;
 mod findings;
+mod gpu;
 mod host;
 mod merge;
 mod probe;

@@ -20,8 +20,6 @@ const BUFFER_BYTES: usize = (1 << 20) - 1144;
 /// A frame is sent at this size, which leaves room for one more record and the longest name.
 const FRAME_WORDS: usize = 2048;
 const _: () = assert!(FRAME_WORDS + MAX_NAME_BYTES / 8 + 64 <= MAX_FRAME_WORDS);
-/// The GPU counts as stuck when it has unfinished work and has finished none for this long.
-const STUCK_NS: u64 = 1_000_000_000;
 /// The call that the collector makes to see whether its record comes back.
 const CANARY: Name =
     Name::Api { domain: DRIVER_DOMAIN, id: CUPTI_DRIVER_TRACE_CBID_cuDriverGetVersion as u32 };
@@ -45,6 +43,12 @@ pub struct Tally {
     pub saw_canary: bool,
 }
 
+impl Tally {
+    pub fn has_buffers_out(&self) -> bool {
+        self.requested != self.completed
+    }
+}
+
 pub fn tally() -> Tally {
     Tally {
         completed: COMPLETED.load(SeqCst),
@@ -54,7 +58,7 @@ pub fn tally() -> Tally {
 }
 
 pub fn begin_session() {
-    *WRITER.lock().unwrap_or_else(PoisonError::into_inner) = Writer::new();
+    WRITER.lock().unwrap_or_else(PoisonError::into_inner).named.clear();
     REQUESTED.store(0, SeqCst);
     COMPLETED.store(0, SeqCst);
     SAW_CANARY.store(false, SeqCst);
@@ -71,9 +75,10 @@ pub fn as_forced(flush: impl FnOnce()) {
     FORCED.store(false, SeqCst);
 }
 
+/// Whether work was found unfinished, in any session, and none has been seen to finish since.
 pub fn gpu_seems_stuck() -> bool {
     let writer = WRITER.lock().unwrap_or_else(PoisonError::into_inner);
-    writer.saw_unfinished && clock::boot().saturating_sub(writer.last_finish) > STUCK_NS
+    writer.last_unfinished > writer.last_finish
 }
 
 /// Always gives a buffer, even with nobody to read it: declining crashes CUPTI before 12.9.
@@ -109,14 +114,14 @@ struct Writer {
     named: FxHashSet<u64>,
     frame: Vec<u64>,
     records_in_frame: u64,
-    saw_unfinished: bool,
+    last_unfinished: u64,
     last_finish: u64,
 }
 
 impl Writer {
     const fn new() -> Self {
         let named = FxHashSet::with_hasher(FxBuildHasher);
-        Self { named, frame: Vec::new(), records_in_frame: 0, saw_unfinished: false, last_finish: 0 }
+        Self { named, frame: Vec::new(), records_in_frame: 0, last_unfinished: 0, last_finish: 0 }
     }
 
     fn forward(&mut self, channel: &Channel, functions: &Functions, buffer: &[u8]) {
@@ -133,7 +138,9 @@ impl Writer {
                         dropped += 1;
                         continue;
                     }
-                    self.saw_unfinished |= work.end == 0;
+                    if work.end == 0 {
+                        self.last_unfinished = clock::boot();
+                    }
                     self.last_finish = self.last_finish.max(work.end);
                 }
                 Record::Api(_) if name == CANARY => {

@@ -6,10 +6,11 @@
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::mem::offset_of;
 use std::path::PathBuf;
-use std::ptr;
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::time::{Duration, Instant};
+use std::{ptr, thread};
 
 use cudarc::cupti::sys::{
     CUpti_ActivityFlag, CUpti_ActivityThreadIdType, CUpti_ApiCallbackSite, CUpti_CallbackData,
@@ -27,6 +28,8 @@ pub const RUNTIME_DOMAIN: u32 = CUpti_CallbackDomain::CUPTI_CB_DOMAIN_RUNTIME_AP
 const FIRST_SAFE_TO_FINALIZE: u32 = 24;
 /// A clock this far from the wall clock is not CUPTI's default.
 const FOREIGN_CLOCK_NS: u64 = 10_000_000_000;
+/// How long the end of a session waits for the work that is under way.
+const WORK_PATIENCE: Duration = Duration::from_secs(1);
 
 type Subscriber = *mut c_void;
 type Callback = unsafe extern "C" fn(*mut c_void, u32, u32, *const u8);
@@ -179,9 +182,10 @@ impl Cupti for Library {
             check((functions.set_thread_id_type)(SYSTEM_THREAD_IDS))?;
             check((functions.register_clock)(clock::for_cupti))?;
             check((functions.register_buffers)(buffers::request, buffers::complete))?;
-            // Kernels come first, and without them there is no point. A device may lack any other kind.
-            check((functions.enable)(activity::KINDS[0]))?;
-            activity::KINDS[1..].iter().for_each(|kind| _ = (functions.enable)(*kind));
+            // Kernels come last, so that each has its launch. A device may lack any other kind.
+            let [kernels, others @ ..] = activity::KINDS;
+            others.into_iter().for_each(|kind| _ = (functions.enable)(kind));
+            check((functions.enable)(kernels)).inspect_err(|_| self.disable(false))?;
         }
         self.clock_is_telling = self.time_by_another_clock().is_none();
         // Shows whether this CUPTI records the canary, while it is surely the collector's.
@@ -189,10 +193,20 @@ impl Cupti for Library {
         Ok(())
     }
 
-    fn disable(&mut self) {
+    fn disable(&mut self, patient: bool) {
+        if patient && buffers::gpu_seems_stuck() {
+            // A GPU that is merely busy shows it by finishing some newer work.
+            thread::sleep(WORK_PATIENCE / 5);
+        }
         for kind in activity::KINDS {
             // SAFETY: CUPTI checks the number.
             unsafe { (self.functions.disable)(kind) };
+        }
+        let began = Instant::now();
+        while patient && buffers::tally().has_buffers_out() && began.elapsed() < WORK_PATIENCE {
+            thread::sleep(WORK_PATIENCE / 200);
+            // SAFETY: the callbacks are registered.
+            unsafe { (self.functions.flush)(0) };
         }
     }
 
@@ -209,7 +223,7 @@ impl Cupti for Library {
         let after = buffers::tally();
         if (after.requested, after.completed) != (before.requested, before.completed) {
             Owner::Collector
-        } else if after.requested != after.completed {
+        } else if after.has_buffers_out() {
             Owner::Unknown
         } else if after.saw_canary {
             Owner::Another
@@ -225,7 +239,7 @@ impl Cupti for Library {
             _ = unsafe { (self.functions.flush)(CUpti_ActivityFlag::CUPTI_ACTIVITY_FLAG_FLUSH_FORCED as u32) }
         });
         let after = buffers::tally();
-        after.completed != before || after.completed == after.requested
+        after.completed != before || !after.has_buffers_out()
     }
 
     /// Finalizing belongs in an API exit callback, and waits for the GPU. So the collector makes the call

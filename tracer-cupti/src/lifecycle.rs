@@ -20,7 +20,8 @@ pub trait Cupti {
     fn is_in_use(&mut self) -> Result<bool, Error>;
     /// Registers the callbacks and enables the activities.
     fn enable(&mut self) -> Result<(), Error>;
-    fn disable(&mut self);
+    /// If `patient`, it gives the work that is under way a moment to finish.
+    fn disable(&mut self, patient: bool);
     /// Collects finished records, which does no harm to another owner.
     fn poll(&mut self) -> Owner;
     /// Collects all records, finished or not, and says whether the collector got any buffer.
@@ -113,7 +114,7 @@ impl<C: Cupti> Lifecycle<C> {
         if self.confirm_ownership()
             && let Some(cupti) = self.running()
         {
-            cupti.disable();
+            cupti.disable(next == State::Dormant);
             cupti.force_flush();
             if next == State::Dormant {
                 cupti.finalize();

@@ -1,10 +1,12 @@
 /* A threaded program that aborts if anything disturbs its registers, its heap or its system calls.
  *
- * Each argument adds a kind of thread. It launches a kernel for each byte on stdin, and ends with stdin. With
+ * Each argument adds a kind of thread. For each byte on stdin it awaits CUPTI and launches a kernel. It ends
+ * with stdin. With
  * `alone` before one kind, the main thread is of that kind and runs until it is killed. */
 #define _GNU_SOURCE
 #include <assert.h>
 #include <cuda.h>
+#include <dlfcn.h>
 #include <errno.h>
 #include <poll.h>
 #include <pthread.h>
@@ -101,6 +103,9 @@ int main(int count, char **arguments) {
         }
     ssize_t got;
     for (char byte; (got = read(0, &byte, 1)) > 0; puts("LAUNCHED"), fflush(stdout)) {
+        while (!fakeProfiler()) usleep(1000);
+        void (*describe)(char *) = dlsym(dlopen("libcupti.so.12", RTLD_LAZY), "doubleDescribe");
+        for (char text[256]; describe(text), !strstr(text, "enabled=1");) usleep(1000);
         cuLaunchKernel((CUfunction) "injected", 1, 1, 1, 1, 1, 1, 0, NULL, NULL, NULL);
         cuCtxSynchronize();
     }

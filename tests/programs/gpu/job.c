@@ -81,6 +81,8 @@ static void flood(uint64_t records, uint64_t rate) {
     printf("rate %.0f\n", records * 1e9 / (now() - began));
 }
 
+static void run_all(FILE *file);
+
 static void run(char *line) {
     static uint64_t epoch;
     static char host[1 << 20];
@@ -88,7 +90,9 @@ static void run(char *line) {
     char name[256];
     uint64_t a, b, c;
     int rest;
-    if (!strcmp(line, "init")) {
+    if (!strcmp(line, "-") || line[0] == '@') { /* The commands on stdin, or those in a file. */
+        run_all(line[0] == '@' ? fopen(line + 1, "r") : stdin);
+    } else if (!strcmp(line, "init")) {
         cuInit(0);
     } else if (!strncmp(line, "say ", 4)) {
         puts(line + 4);
@@ -117,8 +121,8 @@ static void run(char *line) {
         execl("/proc/self/exe", "job", "init", line + 5, "sync", NULL);
     } else if (!strcmp(line, "close-all")) {
         closefrom(3);
-    } else if (sscanf(line, "profile %255s", name) == 1) {
-        profiler_start(name);
+    } else if (!strncmp(line, "profile ", 8)) {
+        profiler_start(line + 8);
     } else if (!strcmp(line, "profiled")) {
         CUPTI(cuptiActivityFlushAll)(CUPTI_ACTIVITY_FLAG_FLUSH_FORCED);
         printf("profiled %d\n", profiled);
@@ -153,11 +157,6 @@ static void run_all(FILE *file) {
     while (getline(&line, &size, file) > 0) run(strtok(line, "\n"));
 }
 
-/* An argument `-` stands for the commands on stdin, and `@FILE` for those in a file. */
 int main(int count, char **arguments) {
-    for (int i = 1; i < count; i++) {
-        if (!strcmp(arguments[i], "-")) run_all(stdin);
-        else if (arguments[i][0] == '@') run_all(fopen(arguments[i] + 1, "r"));
-        else run(arguments[i]);
-    }
+    for (int i = 1; i < count; i++) run(arguments[i]);
 }

@@ -261,7 +261,8 @@ CUptiResult cuptiFinalize(void) {
 
 void doubleDescribe(char *text) {
     LOCKED;
-    sprintf(text, "starts=%d finalizations=%d enabled=%d subscribed=%d", starts, finalizations, state.kinds != 0,
+    int is_enabled = state.kinds >> CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL & 1;
+    sprintf(text, "starts=%d finalizations=%d enabled=%d subscribed=%d", starts, finalizations, is_enabled,
             state.subscriber != NULL);
 }
 

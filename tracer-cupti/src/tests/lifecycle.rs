@@ -55,8 +55,9 @@ impl Cupti for Double {
         })
     }
 
-    fn disable(&mut self) {
+    fn disable(&mut self, patient: bool) {
         self.call(|model| {
+            assert!(!(patient && model.is_exiting), "held up the exit");
             assert!(!model.is_anothers && model.is_enabled, "disabled twice, or under another profiler");
             model.is_enabled = false;
         });

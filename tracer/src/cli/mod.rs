@@ -3,6 +3,7 @@
 mod attach;
 mod diff;
 mod dump;
+mod doctor;
 mod env;
 mod merge;
 mod outputs;
@@ -40,6 +41,7 @@ enum Command {
     Report(report::Report),
     Diff(diff::Diff),
     Env(env::Env),
+    Doctor(doctor::Doctor),
     Merge(merge::Merge),
 }
 
@@ -51,6 +53,7 @@ pub fn main() -> ExitCode {
         Command::Dump(command) => command.execute(),
         Command::Report(command) => command.execute(),
         Command::Env(command) => command.execute(),
+        Command::Doctor(command) => command.execute(),
         Command::Diff(command) => command.execute(),
         Command::Merge(command) => command.execute(),
     };

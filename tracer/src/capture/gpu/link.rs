@@ -137,6 +137,10 @@ impl Link {
             || !self.is_open()
     }
 
+    pub fn is_starting(&self) -> bool {
+        self.status == Status::Starting
+    }
+
     fn is_served(&self) -> bool {
         self.mapping.shared().reply.session.load(Acquire) == self.session
     }

@@ -10,6 +10,7 @@ mod link;
 mod namespace;
 mod reason;
 mod rendezvous;
+pub mod selftest;
 mod translate;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -163,6 +164,11 @@ impl GpuCapture {
             self.stages.insert(pid, stage);
         }
         self.read_links(emit);
+    }
+
+    /// Whether a collector has been asked for a session and has not yet said how that went.
+    pub fn is_starting(&self) -> bool {
+        self.links.iter().any(Link::is_starting)
     }
 
     /// Asks for the work that has not finished, which the next `drain` then has. CUPTI gives such work up

@@ -1,0 +1,70 @@
+//! GPU capture, with the real binary and collector on the fake driver and the CUPTI double.
+
+mod attach;
+mod inject;
+mod profilers;
+mod replay;
+mod run;
+
+use std::process::Command;
+
+use tracer_tests::{FakeCuda, Process, Recording, Tracer, full, root};
+
+fn tracer() -> Tracer {
+    Tracer::new(env!("CARGO_BIN_EXE_tracer"))
+}
+
+fn cuda() -> Option<FakeCuda> {
+    root().and_then(|()| FakeCuda::new(12))
+}
+
+fn cycles() -> usize {
+    if full() { 100 } else { 3 }
+}
+
+/// Runs `tests/programs/gpu/job.c` under the tracer, to its end.
+fn run(cuda: &FakeCuda, commands: &[&str]) -> Recording {
+    let recording = tracer().run(&[], &cuda.program("job", commands)).finish();
+    recording.assert_status(0);
+    recording
+}
+
+/// Gives the job the variables that `tracer env` prints, by way of a real shell.
+fn prepare(cuda: &FakeCuda, job: &mut Command) {
+    let folder = cuda.scratch.path("it's here");
+    let script = r#"eval "$("$0" env --dir "$1")" && env"#;
+    let shell =
+        Process::run(Command::new("sh").args(["-c", script, env!("CARGO_BIN_EXE_tracer")]).arg(folder));
+    let variables = shell.assert_status(0).stdout.lines().filter(|line| line.contains("_INJECTION64_PATH="));
+    job.envs(variables.map(|line| line.split_once('=').unwrap()));
+}
+
+/// A job that has initialized CUDA with a dormant collector, and takes commands on its stdin.
+fn dormant_job(cuda: &FakeCuda) -> Process {
+    let mut job = cuda.program("job", &["init", "say READY", "-"]);
+    prepare(cuda, &mut job);
+    Process::ready(&mut job)
+}
+
+/// Has a job carry out commands, and waits until it has.
+fn tell(job: &mut Process, commands: &[&str]) {
+    let mark = format!("done {}.", job.stdout().len());
+    job.write_stdin(&format!("{}\nsay {mark}\n", commands.join("\n")));
+    job.wait_for_line(&mark);
+}
+
+/// The number on the line that every recording prints.
+#[track_caller]
+fn saved(recording: &Recording) -> usize {
+    let count =
+        recording.stderr.split_once("INFO saved ").and_then(|(_, rest)| rest.split_once(" GPU records"));
+    count.unwrap_or_else(|| panic!("no INFO line: {}", **recording)).0.parse().unwrap()
+}
+
+/// Asserts that one note in the report is about missing GPU data, and that it contains `cause`.
+#[track_caller]
+fn assert_explains(recording: &Recording, cause: &str) {
+    let output = format!("{}{}", recording.stdout, recording.stderr).replace("\n      ", " ");
+    let lines: Vec<_> = output.lines().filter(|line| line.contains("GPU data")).collect();
+    assert!(matches!(lines[..], [line] if line.contains(cause)), "expected {cause:?} from {}", **recording);
+}
