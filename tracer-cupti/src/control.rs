@@ -93,13 +93,14 @@ pub fn launch() {
     // The job's signals must go to the job's threads, so the threads that start here inherit a full mask.
     let Ok(mask) = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK) else { return };
     guarded(|| {
-        // Only the thread can end a session, so none may begin without it. It waits here for the lock.
-        let mut control = CONTROL.lock().ok()?;
-        thread::Builder::new().name(THREAD_NAME.into()).spawn(|| serve(channel)).ok()?;
         if channel.offer().is_some() {
-            control.step(channel);
+            CONTROL.lock().ok()?.step(channel);
         }
-        channel.publish();
+        match thread::Builder::new().name(THREAD_NAME.into()).spawn(|| serve(channel)) {
+            Ok(_) => channel.publish(),
+            // Nothing else would end the session.
+            Err(_) => CONTROL.lock().ok()?.lifecycle.close(),
+        }
         Some(())
     });
     let _ = mask.thread_set_mask();

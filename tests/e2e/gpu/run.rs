@@ -71,18 +71,18 @@ fn a_thread_waits_for_the_gil_and_then_launches_a_kernel() {
     let (Some(cuda), Some(python)) = (cuda(), debian_python()) else { return };
     let mut job = cuda.command(python);
     let recording = tracer().run(&[], job.arg(repository("tests/programs/gpu/gil_then_launch.py"))).finish();
-    let steps = "with placed as (select s.*, t.name as row, coalesce(g.name, '') || ' ' || coalesce(h.name, '') as owner
-            from slice s join track t on t.id = s.track_id left join track g on g.id = t.parent_id
-            left join thread_track tt on tt.id in (t.id, g.id) left join thread h using (utid))
-        select wait.owner, launch.owner, kernel.row, kernel.name, kernel.dur,
+    let steps = "with placed as (select s.*, t.name as row, h.tid as thread from slice s
+            join track t on t.id = s.track_id left join thread h on h.utid = extract_arg(t.dimension_arg_set_id, 'utid'))
+        select wait.thread, launch.thread, kernel.row, kernel.name, kernel.dur,
             wait.ts + wait.dur <= launch.ts, launch.ts < kernel.ts, kernel.ts + kernel.dur <= sync.ts + sync.dur + 10000
-        from flow join placed launch on launch.id = slice_out join placed kernel on kernel.id = slice_in, placed wait, placed sync
-        where kernel.category = 'gpu' and launch.name = 'cuLaunchKernel' and wait.category = 'gil' and wait.dur > 100e6
-            and wait.owner like '%launcher%' and sync.name = 'cuStreamSynchronize' and sync.row like '%CUDA API%'";
-    let rows = query(&recording.assert_status(0).assert_no_faults().trace, steps);
-    let [row] = &rows[..] else { panic!("{rows:?}") };
-    assert!(row[1].contains("launcher"), "{row:?}");
-    assert_eq!(row[2..], ["Stream 20", "after_gil(float*)", "2000000", "1", "1", "1"]);
+        from flow join placed launch on launch.id = slice_out join placed kernel on kernel.id = slice_in,
+            placed wait, placed sync
+        where kernel.category = 'gpu' and launch.name = 'cuLaunchKernel'
+            and wait.id = (select id from placed where category = 'gil' and thread is not null order by dur desc)
+            and sync.name = 'cuStreamSynchronize' and sync.row = 'CUDA API'";
+    let launcher = recording.stdout.trim();
+    let expected = [launcher, launcher, "Stream 20", "after_gil(float*)", "2000000", "1", "1", "1"];
+    assert_eq!(query(&recording.assert_status(0).assert_no_faults().trace, steps), [expected]);
 }
 
 #[test]

@@ -24,6 +24,8 @@ const TICK_MS: u8 = 20;
 const FLUSH_INTERVAL: Duration = Duration::from_millis(500);
 /// How long the last diagnosis may hold up the end of a recording.
 const LAST_LOOK: Duration = Duration::from_millis(250);
+/// Long enough for a wait that has just begun to count as a stall.
+const LOOK_BEFORE_INJECTING: Duration = Duration::from_millis(1500);
 const WRITE_FAILED: &str = "cannot write the trace. Free some space, or choose another place with -o";
 
 pub struct Recorder {
@@ -70,6 +72,10 @@ impl Recorder {
         // However it ends, it is time to look.
         let _ = poll(&mut sources, TICK_MS);
         self.session.pump()?;
+        if self.session.gpu.as_ref().is_some_and(|gpu| gpu.needs_diagnosis()) {
+            let diagnosis = self.watchdog.examine(&mut self.session, LOOK_BEFORE_INJECTING)?;
+            self.session.gpu.iter_mut().for_each(|gpu| gpu.clear_for_injection(&diagnosis));
+        }
         let deadlocks = self.watchdog.step(&mut self.session)?;
         self.deliver()?;
         if self.flushed.elapsed() >= FLUSH_INTERVAL {

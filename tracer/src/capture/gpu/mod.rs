@@ -29,7 +29,7 @@ use self::reason::Reason;
 use self::rendezvous::Rendezvous;
 use super::clock;
 use crate::launch::Environment;
-use crate::model::{Address, Event, Notice, Pid, Source, Timestamp};
+use crate::model::{Address, Diagnosis, Event, Notice, Pid, Source, Timestamp};
 use crate::target::{Memory, Module};
 
 /// How long the collectors get to answer a request. A stopped process never does.
@@ -49,6 +49,9 @@ pub struct GpuOptions {
 enum Stage {
     /// It has the driver but no collector.
     Bare(Vec<Module>),
+    /// It is to be injected, and has been found not to be stalled.
+    Cleared(Vec<Module>),
+    Stalled,
     Injecting(Injection),
     /// It has the collector, whose descriptor will appear at this address.
     Loaded(Memory, Address),
@@ -134,7 +137,7 @@ impl GpuCapture {
             self.bare.remove(&pid);
             self.stages.insert(pid, Stage::Loaded(memory, address));
             self.fall_back_on(Reason::NotInitialized);
-        } else if !matches!(stage, Some(Stage::Injecting(_)))
+        } else if matches!(stage, None | Some(Stage::Bare(_)))
             && modules.iter().any(|module| module.file_name().starts_with("libcuda.so"))
         {
             // The driver will load the collector itself if the process ever initializes CUDA.
@@ -145,6 +148,22 @@ impl GpuCapture {
             }
             self.bare.insert(pid);
             self.stages.insert(pid, Stage::Bare(modules.to_vec()));
+        }
+    }
+
+    /// Whether a process waits for [`Self::clear_for_injection`].
+    pub fn needs_diagnosis(&self) -> bool {
+        self.inject && self.stages.values().any(|stage| matches!(stage, Stage::Bare(_)))
+    }
+
+    /// Lets the injections go ahead, except into the processes that have a part in a hang.
+    pub fn clear_for_injection(&mut self, diagnosis: &Diagnosis) {
+        let stalled = || diagnosis.findings.iter().flat_map(|finding| &finding.threads);
+        for (pid, stage) in &mut self.stages {
+            if let Stage::Bare(modules) = stage {
+                let is_stalled = stalled().any(|part| part.thread.pid == *pid);
+                *stage = if is_stalled { Stage::Stalled } else { Stage::Cleared(mem::take(modules)) };
+            }
         }
     }
 
@@ -187,7 +206,10 @@ impl GpuCapture {
         self.read_links(emit);
         let silent =
             self.links.drain(..).find(|link| !link.has_answered()).map(|link| Reason::NoAnswer(link.pid()));
-        let injecting = self.stages.iter().find(|(_, stage)| matches!(stage, Stage::Injecting(_)));
+        let injecting = self
+            .stages
+            .iter()
+            .find(|(_, stage)| self.inject && !matches!(stage, Stage::Loaded(..) | Stage::Settled));
         let unfinished =
             injecting.map(|(pid, _)| Reason::NotInjected(*pid, "the recording ended first".into()));
         let explained = !matches!(self.fallback, Reason::NotInstalled(_) | Reason::OtherInjection(_));
@@ -219,7 +241,11 @@ impl GpuCapture {
     fn advance(&mut self, pid: Pid, stage: Stage, emit: &mut dyn FnMut(Event)) -> Result<Stage, Reason> {
         let not_injected = |error: anyhow::Error| Reason::NotInjected(pid, format!("{error:#}"));
         match stage {
-            Stage::Bare(modules) if self.inject => {
+            Stage::Stalled => Err(Reason::NotInjected(
+                pid,
+                "it is stalled, and stopping a thread could disturb the hang".into(),
+            )),
+            Stage::Cleared(modules) => {
                 Injection::begin(pid, modules).map(Stage::Injecting).map_err(not_injected)
             }
             Stage::Injecting(mut injection) => {

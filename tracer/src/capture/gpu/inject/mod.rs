@@ -169,3 +169,47 @@ fn spare_room(module: &Module, size: u64) -> Option<Address> {
         .any(|other| other != code && other.start < page_end && other.end > page_end - PAGE);
     (!shares_page).then_some(Address(start.wrapping_add(module.bias)))
 }
+
+#[cfg(test)]
+mod tests {
+    use tracer_tests::{FakeCuda, Process, wait_until};
+
+    use super::*;
+    use crate::target::ModuleCache;
+
+    /// The program aborts if a register, `errno`, its signal mask or a system call is disturbed.
+    #[test]
+    fn a_hundred_injections_into_one_process_disturb_nothing() {
+        let Some(cuda) = FakeCuda::new(12) else { return };
+        let all = ["compute", "allocate", "sleep", "poll", "epoll", "condvar"];
+        for kinds in [&all[..], &["alone", "compute"], &["alone", "epoll"], &["alone", "condvar"]] {
+            let mut job = Process::ready(&mut cuda.program("busy", kinds));
+            let pid = Pid(job.pid());
+            let mut injection = Injection::begin(pid, ModuleCache::default().modules(pid).unwrap()).unwrap();
+            for _ in 0..100 {
+                injection.step = Step::Diverting;
+                wait_until("the library to be filled", || {
+                    injection.since = Instant::now();
+                    injection.advance().unwrap_or_else(|error| panic!("{error:#}: {job}"));
+                    matches!(injection.step, Step::Loading) || !job.is_alive()
+                });
+            }
+            let is_collector = |thread: &fs::DirEntry| {
+                fs::read(thread.path().join("comm")).is_ok_and(|name| name == b"tracer-gpu\n")
+            };
+            let threads = || {
+                fs::read_dir(format!("/proc/{pid}/task"))
+                    .unwrap()
+                    .flatten()
+                    .partition::<Vec<_>, _>(is_collector)
+            };
+            let own = if kinds == all { 1 + all.len() } else { 1 };
+            wait_until("the stub's threads to end", || threads().1.len() == own || !job.is_alive());
+            assert!(job.is_alive() && !threads().0.is_empty(), "{job}");
+            if kinds == all {
+                job.close_stdin();
+                job.wait().assert_status(0);
+            }
+        }
+    }
+}
