@@ -1,5 +1,6 @@
 //! The project's chores, as `cargo xtask COMMAND`.
 
+mod bench;
 mod bpf;
 mod cache;
 mod lint;
@@ -17,6 +18,14 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask", about)]
 enum Task {
+    /// Measures the tracer beside its peers
+    Bench {
+        /// How often to repeat each measurement
+        #[arg(long, default_value_t = 5)]
+        rounds: u32,
+        /// Any of loops, deep, torch, cost, dump, pipeline, files and soak. By default all but the soak
+        sections: Vec<String>,
+    },
     /// Builds tracer/tracer.bpf.o from tracer-ebpf
     Bpf {
         /// Only check that the object matches its source
@@ -41,6 +50,7 @@ fn run(task: Task) -> Result<()> {
     // Every task names its files from the top of the repository.
     std::env::set_current_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join(".."))?;
     match task {
+        Task::Bench { rounds, sections } => bench::run(rounds, &sections),
         Task::Bpf { check: true } => bpf::check(),
         Task::Bpf { check: false } => bpf::update(),
         Task::Install => prerequisites::install_for_tests(),

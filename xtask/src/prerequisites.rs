@@ -60,8 +60,23 @@ const PACKAGES: &[(&str, &str)] = &[
     ("sudo", "sudo --version"),
 ];
 
+/// The tools that the benchmarks compare the tracer with.
+const PEERS: Recipe = Recipe::Pip(&["py-spy", "pystack"]);
+const PEER_PACKAGES: &[(&str, &str)] = &[
+    ("bpftrace", "bpftrace --version"),
+    ("gdb", "gdb --version"),
+    ("linux-perf", "perf --version"),
+    ("strace", "strace --version"),
+];
+
+pub fn install_for_benchmarks() -> Result<()> {
+    install_for_tests()?;
+    install_packages(|name| PEER_PACKAGES.iter().any(|(peer, _)| *peer == name));
+    PEERS.ensure(&Cache::open()?, "peers").map(drop)
+}
+
 pub fn install_for_tests() -> Result<()> {
-    install_packages(|_| true);
+    install_packages(|name| PACKAGES.iter().any(|(package, _)| *package == name));
     let cache = Cache::open()?;
     for (name, recipe) in FOLDERS {
         recipe.ensure(&cache, name)?;
@@ -75,7 +90,10 @@ pub fn install_for_tests() -> Result<()> {
 /// Installs those of the `wanted` packages that are absent. Other distributions have other names, so a
 /// failure is only a warning: the tests that need the package say that they are skipped.
 pub fn install_packages(wanted: impl Fn(&str) -> bool) {
-    let absent = PACKAGES.iter().filter(|(name, probe)| wanted(name) && command(probe).read().is_err());
+    let absent = PACKAGES
+        .iter()
+        .chain(PEER_PACKAGES)
+        .filter(|(name, probe)| wanted(name) && command(probe).read().is_err());
     let names = absent.map(|(name, _)| *name).collect::<Vec<_>>().join(" ");
     if names.is_empty() {
         return;

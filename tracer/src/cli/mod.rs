@@ -2,8 +2,8 @@
 
 mod attach;
 mod diff;
-mod dump;
 mod doctor;
+mod dump;
 mod env;
 mod merge;
 mod outputs;
