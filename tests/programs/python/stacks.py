@@ -51,7 +51,9 @@ def größe_測定():
 
 
 def far_apart():
-    source = "def far():\n x = [\n" + "  id(1),\n" * 300 + " ]\n" + "\n" * 5000 + " for _ in x:\n  park()\nfar()"
+    source = (
+        "def far():\n x = [\n" + "  id(1),\n" * 300 + " ]\n" + "\n" * 5000 + " for _ in x:\n  park()\nfar()"
+    )
     exec(compile(source, "generated 🐍.py", "exec"), {"park": park})
 
 
@@ -64,7 +66,9 @@ def describe(frame):
 
 def main():
     targets = [lambda: recurse(150), through_c, in_generator, specialized, größe_測定, far_apart]
-    threads = [threading.Thread(target=target, name=f"wörker-{at}", daemon=True) for at, target in enumerate(targets)]
+    threads = [
+        threading.Thread(target=target, name=f"wörker-{at}", daemon=True) for at, target in enumerate(targets)
+    ]
     for thread in threads:
         thread.start()
         parked.acquire()

@@ -1,4 +1,4 @@
-"""Sleeps under a mixed stack, contends for a lock and then for the GIL. Usage: workload.py BRIDGE GIL_TAKER"""
+"""Sleeps under a mixed stack, then contends for a lock and the GIL. Takes the two C libraries' paths."""
 
 import ctypes
 import sys

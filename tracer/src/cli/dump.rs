@@ -11,7 +11,7 @@ use crate::analysis::Analysis;
 use crate::analysis::deadlock::STALL_AFTER;
 use crate::capture::clock;
 use crate::launch::Caller;
-use crate::model::Event;
+use crate::model::{Event, FindingKind};
 use crate::record::{Session, Watchdog};
 use crate::report;
 use crate::target::identity;
@@ -55,7 +55,10 @@ impl Dump {
             analysis.observe(&event, catalog);
         }
         let report = analysis.report(catalog);
-        let text = report::diagnosis(&diagnosis, watchdog.snapshot(), &report.tables.coverage);
+        let mut text = report::diagnosis(&diagnosis, watchdog.snapshot(), &report.tables.coverage);
+        for finding in report.findings.iter().filter(|finding| finding.kind == FindingKind::Profiler) {
+            text = format!("{text}\n{}", report::finding(finding));
+        }
         outputs::publish_as(&text, &report, json, false)
     }
 }

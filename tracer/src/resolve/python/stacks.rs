@@ -83,7 +83,7 @@ impl Interpreter {
     }
 
     /// The function, file and line of a frame. Gives nothing for one that runs none of the program's code.
-    pub fn describe(&mut self, memory: &Memory, frame: &RawFrame) -> Option<Frame> {
+    pub(super) fn describe(&mut self, memory: &Memory, frame: &RawFrame) -> Option<Frame> {
         if frame.code == 0 {
             return None;
         }

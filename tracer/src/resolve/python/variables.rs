@@ -17,21 +17,10 @@ impl Interpreter {
         let frames = frames.iter().filter(|frame| frame.code != 0);
         frames.flat_map(|frame| self.objects(memory).locals(frame)).collect()
     }
-
-    /// The integer that a local variable or a chain of its attributes holds, as in `self._popen.pid`.
-    pub fn int(&self, memory: &Memory, frame: &RawFrame, path: &str) -> Option<i64> {
-        let objects = self.objects(memory);
-        objects.int(objects.evaluate(frame, path)?)
-    }
-
-    /// The string that a local variable or a chain of its attributes holds.
-    pub fn str(&self, memory: &Memory, frame: &RawFrame, path: &str) -> Option<String> {
-        let objects = self.objects(memory);
-        objects.str(objects.evaluate(frame, path)?)
-    }
 }
 
 impl Objects<'_> {
+    /// The object that a local variable or a chain of its attributes holds, as in `self._popen.pid`.
     pub fn evaluate(self, frame: &RawFrame, path: &str) -> Option<u64> {
         let mut names = path.split('.');
         let local = self.find(&self.locals(frame), names.next()?)?;

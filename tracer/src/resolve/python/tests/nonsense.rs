@@ -22,7 +22,7 @@ fn read_everything(interpreter: &mut Interpreter, memory: &Memory, pthread: u64,
     for futex in [0x1040, c_stack[0]] {
         interpreter.awaited(memory, Address(futex), bytemuck::cast_slice(c_stack), 0x1000, frames);
     }
-    interpreter.int(memory, frames.first().unwrap_or(&RawFrame::default()), "self.pid");
+    interpreter.objects(memory).evaluate(frames.first().unwrap_or(&RawFrame::default()), "self.pid");
     walked.len()
 }
 

@@ -67,10 +67,12 @@ fn every_kind_of_wait_is_named_with_its_holder() {
 
         let frame = interpreter
             .walk(&memory, case(&json!("with_variables")).unwrap()["pthread"].as_u64().unwrap())[0];
-        assert_eq!(interpreter.int(&memory, &frame, "child.pid"), Some(-4121));
-        assert_eq!(interpreter.int(&memory, &frame, "child.big"), Some((1 << 62) + 5));
-        assert_eq!(interpreter.str(&memory, &frame, "child.name").unwrap(), "wörker");
-        assert_eq!(interpreter.int(&memory, &frame, "child.name"), None);
+        let objects = interpreter.objects(&memory);
+        let value = |path| objects.evaluate(&frame, path).unwrap();
+        assert_eq!(objects.int(value("child.pid")), Some(-4121));
+        assert_eq!(objects.int(value("child.big")), Some((1 << 62) + 5));
+        assert_eq!(objects.str(value("child.name")).unwrap(), "wörker");
+        assert_eq!(objects.int(value("child.name")), None);
     });
 }
 
