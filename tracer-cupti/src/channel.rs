@@ -11,7 +11,7 @@ use std::path::PathBuf;
 use std::ptr::{self, NonNull};
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicI32};
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::Duration;
 use std::{env, process};
 
@@ -21,13 +21,13 @@ use nix::sys::mman::{self, MapFlags, MmapAdvise, ProtFlags};
 use nix::sys::socket::{
     self, AddressFamily, ControlMessage, MsgFlags, SockFlag, SockType, UnixAddr, sockopt,
 };
-use tracer_common::gpu::{CUPTI_VARIABLE, MAGIC, RENDEZVOUS_VARIABLE, Shared, Status};
+use tracer_common::gpu::{CUPTI_VARIABLE, DESCRIPTOR_MARK, MAGIC, RENDEZVOUS_VARIABLE, Shared, Status};
 
 use crate::clock;
 
 /// See [`tracer_common::gpu::DESCRIPTOR_SYMBOL`].
 #[unsafe(no_mangle)]
-static TRACER_COLLECTOR_FD: AtomicI32 = AtomicI32::new(-1);
+static TRACER_COLLECTOR_FD: AtomicU64 = AtomicU64::new(0);
 
 static CHANNEL: OnceLock<Channel> = OnceLock::new();
 static IN_FORKED_CHILD: AtomicBool = AtomicBool::new(false);
@@ -107,7 +107,7 @@ impl Channel {
 
     /// Lets an attaching tracer find the file.
     pub fn publish(&self) {
-        TRACER_COLLECTOR_FD.store(self.descriptor, Release);
+        TRACER_COLLECTOR_FD.store(DESCRIPTOR_MARK | self.descriptor as u64, Release);
     }
 
     /// Whether a live tracer holds the file.
@@ -170,5 +170,5 @@ extern "C" fn enter_child() {
         drop(ManuallyDrop::into_inner(file));
     }
     IN_FORKED_CHILD.store(true, Relaxed);
-    TRACER_COLLECTOR_FD.store(-1, Relaxed);
+    TRACER_COLLECTOR_FD.store(0, Relaxed);
 }

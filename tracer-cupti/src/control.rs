@@ -11,7 +11,7 @@ use tracer_common::gpu::{Status, THREAD_NAME};
 use crate::channel::Channel;
 use crate::cupti::Library;
 use crate::lifecycle::Lifecycle;
-use crate::{buffers, clock, guarded, nvtx};
+use crate::{buffers, clock, guarded, locate, nvtx};
 
 /// How often finished records are collected, and how soon the tracer's death is noticed.
 const POLL_PERIOD: Duration = Duration::from_millis(100);
@@ -24,7 +24,7 @@ static CONTROL: Mutex<Control> =
 
 struct Control {
     lifecycle: Lifecycle<Library>,
-    /// The last session that was begun.
+    /// The session that is open, or zero.
     session: u32,
     flushes: u32,
     /// When CUPTI was last known to be the collector's.
@@ -34,7 +34,7 @@ struct Control {
 
 impl Control {
     /// Brings CUPTI in line with what the tracer wants, and returns the doorbell value that this answers.
-    fn step(&mut self, channel: &Channel) -> u32 {
+    fn step(&mut self, channel: &Channel, cuda_is_ready: fn() -> bool) -> u32 {
         let request = &channel.shared.request;
         let heard = request.doorbell.load(Acquire);
         let claimed = channel.is_claimed();
@@ -43,7 +43,9 @@ impl Control {
         if wanted != self.session {
             nvtx::record(false);
             self.operate(channel, Lifecycle::stop);
-            if wanted != 0 {
+            self.session = 0;
+            // Starting CUPTI would initialize CUDA behind the job's back, and so break its later forks.
+            if wanted != 0 && cuda_is_ready() {
                 self.begin(channel, wanted);
             }
         } else if flushes != self.flushes {
@@ -57,12 +59,13 @@ impl Control {
         if self.claimed && !claimed {
             channel.release_memory();
         }
-        (self.session, self.flushes, self.claimed) = (wanted, flushes, claimed);
+        (self.flushes, self.claimed) = (flushes, claimed);
         channel.shared.reply.answered.store(heard, Release);
         heard
     }
 
     fn begin(&mut self, channel: &Channel, session: u32) {
+        self.session = session;
         channel.begin(session);
         nvtx::record(true);
         let status = self.lifecycle.start(|| Library::load(channel.named_cupti()));
@@ -94,7 +97,7 @@ pub fn launch() {
     let Ok(mask) = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK) else { return };
     guarded(|| {
         if channel.offer().is_some() {
-            CONTROL.lock().ok()?.step(channel);
+            CONTROL.lock().ok()?.step(channel, || true);
         }
         match thread::Builder::new().name(THREAD_NAME.into()).spawn(|| serve(channel)) {
             Ok(_) => channel.publish(),
@@ -109,7 +112,7 @@ pub fn launch() {
 fn serve(channel: &Channel) {
     buffers::ignore_this_thread();
     while let Ok(mut control) = CONTROL.lock() {
-        let heard = control.step(channel);
+        let heard = control.step(channel, locate::cuda_is_initialized);
         let limit = control.claimed.then_some(POLL_PERIOD);
         drop(control);
         channel.wait(heard, limit);

@@ -214,6 +214,9 @@ impl Cupti for Library {
     /// trusted only once it has been seen to work.
     fn poll(&mut self) -> Owner {
         if self.clock_is_telling && self.time_by_another_clock().is_some() {
+            // Until a buffer of the collector's is flushed, the other profiler's records go into it and are lost.
+            // SAFETY: the callbacks are registered.
+            unsafe { (self.functions.flush)(0) };
             return Owner::Another;
         }
         let before = buffers::tally();

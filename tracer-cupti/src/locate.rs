@@ -42,6 +42,15 @@ pub fn driver() -> Option<Handle> {
     Handle::open(loaded.iter().find(|path| is_named(path, "libcuda.so"))?, libc::RTLD_NOLOAD)
 }
 
+/// Whether `cuInit` has succeeded, in this process rather than in the one that it was forked from.
+pub fn cuda_is_initialized() -> bool {
+    type DeviceCount = unsafe extern "C" fn(&mut c_int) -> u32;
+    // SAFETY: this is the signature in the driver's header, and the call only fails before `cuInit`.
+    driver().is_some_and(|driver| unsafe {
+        driver.function::<DeviceCount>(c"cuDeviceGetCount").is_some_and(|count| count(&mut 0) == 0)
+    })
+}
+
 /// The process's own CUPTI, or else the one that the user named, or else the nearest one.
 pub fn cupti(named: Option<PathBuf>) -> Option<Handle> {
     let loaded = loaded_libraries();

@@ -5,7 +5,9 @@
 
 use std::cell::RefCell;
 use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
-use std::sync::atomic::Ordering::Relaxed;
+use std::mem::ManuallyDrop;
+use std::sync::LazyLock;
+use std::sync::atomic::Ordering::{AcqRel, Relaxed};
 use std::sync::atomic::{AtomicPtr, AtomicU64};
 use std::{ptr, slice};
 
@@ -30,7 +32,24 @@ static STARTED: [AtomicPtr<(u64, Range)>; STARTED_SLOTS] =
     [const { AtomicPtr::new(ptr::null_mut()) }; STARTED_SLOTS];
 
 thread_local! {
-    static THREAD: RefCell<Thread> = const { RefCell::new(Thread { pushed: Vec::new(), tid: None }) };
+    // Registering a destructor here would take the loader's lock on the job's thread, which may hold the GIL.
+    static THREAD: RefCell<ManuallyDrop<Thread>> = const { RefCell::new(ManuallyDrop::new(Thread { pushed: Vec::new(), tid: None })) };
+}
+
+/// Has the calling thread free its stacks when it exits.
+fn free_at_thread_exit() {
+    extern "C" fn free(_: *mut c_void) {
+        on_thread(|thread| thread.pushed = Vec::new());
+    }
+    static KEY: LazyLock<Option<libc::pthread_key_t>> = LazyLock::new(|| {
+        let mut key = 0;
+        // SAFETY: the library is never unloaded, so the destructor stays.
+        (unsafe { libc::pthread_key_create(&mut key, Some(free)) } == 0).then_some(key)
+    });
+    if let Some(key) = *KEY {
+        // SAFETY: the key exists, and its value is never read.
+        unsafe { libc::pthread_setspecific(key, ptr::dangling()) };
+    }
 }
 
 struct Thread {
@@ -110,12 +129,12 @@ pub fn record(on: bool) {
     RECORDING_SINCE.store(if on { clock::boot() } else { 0 }, Relaxed);
 }
 
-/// Runs `action` on the calling thread's state, unless the thread is exiting or is already in here.
+/// Runs `action` on the calling thread's state, unless a signal handler has interrupted another such action.
 fn on_thread<T: Default>(action: impl FnOnce(&mut Thread) -> T) -> T {
     guarded(|| {
-        THREAD.try_with(|thread| thread.try_borrow_mut().map(|mut thread| action(&mut thread)).ok()).ok()?
+        THREAD
+            .with(|thread| thread.try_borrow_mut().map(|mut thread| action(&mut thread)).unwrap_or_default())
     })
-    .unwrap_or_default()
 }
 
 impl Thread {
@@ -130,6 +149,7 @@ impl Thread {
 
     fn stack(&mut self, domain: Domain) -> &mut Stack {
         let index = self.pushed.iter().position(|(known, _)| *known == domain).unwrap_or_else(|| {
+            free_at_thread_exit();
             self.pushed.push((domain, Stack::default()));
             self.pushed.len() - 1
         });
@@ -182,7 +202,7 @@ fn pop(domain: Domain) -> c_int {
 
 fn swap_started(id: u64, range: Option<Box<(u64, Range)>>) -> Option<Box<(u64, Range)>> {
     let new = range.map_or(ptr::null_mut(), Box::into_raw);
-    let old = STARTED[id as usize % STARTED_SLOTS].swap(new, std::sync::atomic::Ordering::AcqRel);
+    let old = STARTED[id as usize % STARTED_SLOTS].swap(new, AcqRel);
     // SAFETY: it came from `Box::into_raw`, and the swap gave it to this thread alone.
     (!old.is_null()).then(|| unsafe { Box::from_raw(old) })
 }

@@ -1,17 +1,11 @@
 //! `tracer attach` on a job with a dormant collector.
 
-use std::fs;
-
 use nix::sys::signal::Signal;
 use tracer_tests::{query, wait_until};
 
 use super::*;
 
 const IDLE: &str = "until enabled=0 subscribed=0";
-
-fn has_mapped(job: &Process, name: &str) -> bool {
-    fs::read_to_string(format!("/proc/{}/maps", job.pid())).unwrap().contains(name)
-}
 
 #[test]
 fn cycles_of_attach_and_detach_count_each_kernel_once() {
@@ -30,6 +24,7 @@ fn cycles_of_attach_and_detach_count_each_kernel_once() {
             let recording = running.interrupt();
             assert_eq!(saved(recording.assert_status(0)), cycle);
             assert_eq!(recording.report()["lost_events"], 0);
+            assert!(!recording.stdout.contains("PROFILER"), "{}", *recording);
         }
         tell(&mut job, &[&format!("until starts={cycle} finalizations={cycle} enabled=0 subscribed=0")]);
     }

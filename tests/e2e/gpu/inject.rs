@@ -1,7 +1,5 @@
 //! `tracer attach --inject`.
 
-use std::fs;
-
 use nix::sys::signal::Signal;
 use tracer_tests::{program, query, wait_for, wait_until};
 
@@ -106,4 +104,28 @@ fn a_stopped_or_deadlocked_job_is_refused_with_the_reason() {
         assert_explains(&recording, reason);
         assert!(!has_collector(job.pid()));
     }
+}
+
+#[test]
+fn cupti_waits_for_the_job_to_initialize_cuda_and_forked_workers_are_left_alone() {
+    let Some(cuda) = cuda() else { return };
+    let mut job = Process::ready(&mut cuda.program("job", &["worker", "say READY", "-"]));
+    let worker = job.wait_for_line("worker ")["worker ".len()..].parse().unwrap();
+    let first = tracer().attach(job.pid(), &["--inject"]);
+    let claims = || {
+        fs::read_dir(format!("/proc/{}/fd", first.process.pid()))
+            .unwrap()
+            .flatten()
+            .flat_map(|entry| fs::read_link(entry.path()))
+    };
+    wait_until("the tracer to wake the collector", || {
+        claims().any(|file| file.to_string_lossy().contains("tracer-gpu-ring"))
+    });
+    first.interrupt().assert_status(0);
+    assert!(!has_mapped(&job, "libcupti") && !has_collector(worker));
+
+    let second = tracer().attach(job.pid(), &[]);
+    second.process.wait_for_line("recording to");
+    tell(&mut job, &["init", "until enabled=1", "launch 2 k 7 10", "sync"]);
+    assert_eq!(saved(&second.interrupt()), 2);
 }

@@ -6,6 +6,7 @@ mod profilers;
 mod replay;
 mod run;
 
+use std::fs;
 use std::process::Command;
 
 use tracer_tests::{FakeCuda, Process, Recording, Tracer, full, root};
@@ -51,6 +52,10 @@ fn tell(job: &mut Process, commands: &[&str]) {
     let mark = format!("done {}.", job.stdout().len());
     job.write_stdin(&format!("{}\nsay {mark}\n", commands.join("\n")));
     job.wait_for_line(&mark);
+}
+
+fn has_mapped(job: &Process, name: &str) -> bool {
+    fs::read_to_string(format!("/proc/{}/maps", job.pid())).unwrap().contains(name)
 }
 
 /// The number on the line that every recording prints.

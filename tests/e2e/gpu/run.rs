@@ -1,8 +1,5 @@
 //! `tracer run`, and what the collector records.
 
-use std::fs;
-use std::process::Command;
-
 use tracer_tests::{
     CUDA_VERSIONS, Scratch, Toolkit, debian_python, queries, query, real_libcuda, repository,
 };
@@ -63,6 +60,10 @@ fn work_lands_on_its_stream_with_a_flow_from_its_launch() {
             (13, &9.into(), &0.into())
         );
         assert!(!recording.stderr.contains("GPU data"), "{}", *recording);
+        assert!(
+            report["findings"].as_array().unwrap().iter().all(|finding| finding["kind"] != "profiler"),
+            "{report}"
+        );
     }
 }
 
@@ -107,6 +108,16 @@ fn fork_exec_and_brief_processes_lose_nothing_and_repeat_nothing() {
         tracer().run(&[], cuda.command("sh").args(["-c", script]).arg(job.get_program())).finish();
     assert!(!recording.assert_status(0).assert_no_faults().stderr.contains("CUPTI double"), "{}", *recording);
     assert_eq!(saved(&recording), 140);
+}
+
+#[test]
+fn a_job_of_another_user_loads_the_collector() {
+    let (Some(cuda), Some(setpriv)) = (cuda(), tracer_tests::program("setpriv")) else { return };
+    let mut command = cuda.command(setpriv);
+    command
+        .args(["--reuid=65534", "--regid=65534", "--clear-groups"])
+        .arg(cuda.program("job", &[]).get_program());
+    assert_eq!(saved(&tracer().run(&[], command.args(["init", "launch 2 k 7 10", "sync"])).finish()), 2);
 }
 
 #[test]
@@ -200,7 +211,13 @@ fn a_job_outlives_a_killed_tracer_and_gets_cupti_back() {
 fn the_real_driver_loads_the_collector_and_gives_the_same_result() {
     let (Some(()), Some(driver), Some(python)) = (root(), real_libcuda(), debian_python()) else { return };
     let scratch = Scratch::new();
-    let script = "import ctypes, sys, time; cuda = ctypes.CDLL(sys.argv[1]); time.sleep(0.5); print(cuda.cuInit(0), cuda.cuInit(0))";
+    // It goes on calling until its stdin ends, since a probe takes a moment to attach.
+    let script = "import ctypes, select, sys
+cuda = ctypes.CDLL(sys.argv[1])
+results = {cuda.cuInit(0)}
+print('READY', flush=True)
+while not select.select([0], [], [], 0.01)[0]: results.add(cuda.cuInit(0))
+print(results | {cuda.cuInit(0)})";
     let job = || {
         let mut job = Command::new(&python);
         job.args(["-c", script]).arg(&driver).env("TRACER_COLLECTOR_DIR", scratch.path("collector"));
@@ -209,12 +226,17 @@ fn the_real_driver_loads_the_collector_and_gives_the_same_result() {
     let untraced = Process::run(&mut job());
     for version in CUDA_VERSIONS {
         let Some(toolkit) = Toolkit::new(version) else { return };
-        let recording = tracer().run(&["--cupti", toolkit.cupti.to_str().unwrap()], &job()).finish();
+        let mut running = tracer().run(&["--cupti", toolkit.cupti.to_str().unwrap()], &job());
+        running.process.wait_for_line("READY");
+        let probed = "select count(*) > 0 from slice where name = 'cuInit' and category = 'cuda'";
+        tracer_tests::wait_until("a probe to fire", || query(&running.trace, probed) == [["1"]]);
+        running.process.close_stdin();
+        let recording = running.finish();
         assert_eq!(recording.assert_status(0).stdout, untraced.assert_status(0).stdout);
         // Only a collector that the driver has loaded can know this. With a GPU, CUPTI starts.
         assert_explains(
             &recording,
-            if untraced.stdout == "0 0\n" { "ran no kernel" } else { "CUPTI did not start" },
+            if untraced.stdout.contains("{0}") { "ran no kernel" } else { "CUPTI did not start" },
         );
     }
 }

@@ -44,7 +44,6 @@ static void profiler_start(const char *manner) {
     CUpti_SubscriberHandle subscriber;
     if (!strcmp(manner, "nsight") && CUPTI(cuptiSubscribe)(&subscriber, profiler_callback, NULL)) abort();
     if ((has_own_clock = !strcmp(manner, "kineto"))) CUPTI(cuptiActivityRegisterTimestampCallback)(profiler_clock);
-    CUPTI(cuptiActivityFlushAll)(0);
     CUPTI(cuptiActivityRegisterCallbacks)(profiler_request, profiler_complete);
     CUPTI(cuptiActivityEnable)(CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL);
 }
@@ -117,6 +116,10 @@ static void run(char *line) {
         if (!fork()) annotate(), exit(0);
         int status;
         if (wait(&status) < 0 || status) abort();
+    } else if (!strcmp(line, "worker")) {
+        pid_t worker = fork();
+        while (!worker) pause();
+        printf("worker %d\n", worker);
     } else if (!strncmp(line, "exec ", 5)) {
         execl("/proc/self/exe", "job", "init", line + 5, "sync", NULL);
     } else if (!strcmp(line, "close-all")) {
@@ -126,6 +129,7 @@ static void run(char *line) {
     } else if (!strcmp(line, "profiled")) {
         CUPTI(cuptiActivityFlushAll)(CUPTI_ACTIVITY_FLAG_FLUSH_FORCED);
         printf("profiled %d\n", profiled);
+        profiled = 0;
     } else if (!strncmp(line, "describe ", 9)) {
         CUPTI(doubleDescribe)(name);
         printf("%s %s\n", line + 9, name);

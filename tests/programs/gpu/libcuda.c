@@ -10,12 +10,14 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "double.h"
 
 enum { STREAMS = 64, DEFAULT_STREAM = 7, LAUNCH_LATENCY_NS = 5000, SHORT_NS = 2000 };
 
 static const struct profiler *_Atomic profiler;
+static _Atomic pid_t initialized_in;
 static _Atomic uint32_t correlations, streams_made;
 static _Atomic uint64_t busy_until[STREAMS];
 static pthread_mutex_t queue_lock = PTHREAD_MUTEX_INITIALIZER;
@@ -66,7 +68,14 @@ static void inject(void) {
 
 CUresult cuInit(unsigned flags) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
-    return pthread_once(&once, inject);
+    pthread_once(&once, inject);
+    if (!initialized_in) initialized_in = getpid();
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGetCount(int *count) {
+    *count = 2;
+    return initialized_in == getpid() ? CUDA_SUCCESS : CUDA_ERROR_NOT_INITIALIZED;
 }
 
 CUresult cuDriverGetVersion(int *version) {

@@ -16,8 +16,10 @@ pub use ring::*;
 pub const LIBRARY_STEM: &str = "libtracer_cupti";
 /// The name of the one thread that the collector adds to a job.
 pub const THREAD_NAME: &str = "tracer-gpu";
-/// An exported `i32`: the descriptor of the shared file, or -1 until there is one.
+/// An exported `u64`: once there is a shared file, its descriptor plus [`DESCRIPTOR_MARK`].
 pub const DESCRIPTOR_SYMBOL: &str = "TRACER_COLLECTOR_FD";
+/// Tells a descriptor from whatever lies at that address while the loader is still mapping the library.
+pub const DESCRIPTOR_MARK: u64 = 0x7472_6664 << 32;
 /// Set by `tracer run` to `SOCKET:TOKEN`. A collector sends the token and its file to that abstract socket.
 pub const RENDEZVOUS_VARIABLE: &str = "TRACER_GPU_RENDEZVOUS";
 /// The path of a CUPTI library to load if the job has none.

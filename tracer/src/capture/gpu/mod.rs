@@ -21,7 +21,10 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use tracer_common::gpu::{CUPTI_VARIABLE, DESCRIPTOR_SYMBOL, LIBRARY_STEM, RENDEZVOUS_VARIABLE};
+use procfs::process::StatFlags;
+use tracer_common::gpu::{
+    CUPTI_VARIABLE, DESCRIPTOR_MARK, DESCRIPTOR_SYMBOL, LIBRARY_STEM, RENDEZVOUS_VARIABLE,
+};
 
 use self::inject::Injection;
 use self::link::Link;
@@ -146,6 +149,9 @@ impl GpuCapture {
             {
                 return self.fall_back_on(Reason::NotInitialized);
             }
+            if is_fork_without_cuda(pid) {
+                return;
+            }
             self.bare.insert(pid);
             self.stages.insert(pid, Stage::Bare(modules.to_vec()));
         }
@@ -253,7 +259,9 @@ impl GpuCapture {
                 Ok(Stage::Injecting(injection))
             }
             Stage::Loaded(ref memory, address) => {
-                let Some(Ok(descriptor)) = memory.read::<i32>(address).map(u32::try_from) else {
+                let Some(Ok(descriptor)) =
+                    memory.read::<u64>(address).map(|word| u32::try_from(word ^ DESCRIPTOR_MARK))
+                else {
                     return Ok(stage);
                 };
                 // A collector makes its offer before it shows its descriptor.
@@ -262,7 +270,7 @@ impl GpuCapture {
                     match Link::wake(pid, descriptor, self.options.cupti.as_deref()) {
                         Ok(link) => self.add(link),
                         // It has just exited.
-                        Err(_) if memory.read::<i32>(address).is_none() => {}
+                        Err(_) if memory.read::<u64>(address).is_none() => {}
                         Err(reason) => return Err(reason),
                     }
                 }
@@ -310,4 +318,12 @@ impl GpuCapture {
             emit(Event::Notice(Notice { time, source: Source::Gpu, text: reason.to_string() }));
         }
     }
+}
+
+/// Whether the process only inherited the driver, as a data loader does. The driver names its own threads.
+fn is_fork_without_cuda(pid: Pid) -> bool {
+    let Ok(process) = procfs::process::Process::new(pid.0.cast_signed()) else { return false };
+    let mut names = process.tasks().into_iter().flatten().flatten().filter_map(|task| task.stat().ok());
+    process.stat().is_ok_and(|stat| stat.flags & StatFlags::PF_FORKNOEXEC.bits() != 0)
+        && !names.any(|stat| stat.comm.starts_with("cuda"))
 }

@@ -8,6 +8,8 @@ use crate::model::{Pid, ThreadId, Tid, Timestamp};
 
 /// Exited threads are remembered, since their records come later, but no more than this many.
 const MAX_THREADS: usize = 1 << 16;
+/// The kernel's limit.
+const MAX_TID: u32 = 1 << 22;
 
 pub struct Namespaces {
     pid: Pid,
@@ -55,6 +57,7 @@ impl Namespaces {
         let tid = match &self.tids {
             _ if own_tid == 0 => Tid(self.pid.0),
             Some(tids) => *tids.get(&own_tid)?,
+            None if own_tid > MAX_TID => return None,
             None => Tid(own_tid),
         };
         Some(ThreadId { pid: self.pid, tid })
