@@ -26,7 +26,8 @@ fn is_settled(pid: u32) -> bool {
     let tasks = std::fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
     tasks.map(|task| task.path()).all(|task| {
         let read = |name| std::fs::read_to_string(task.join(name)).unwrap_or_default();
-        read("stat").contains(") S ") && read("children").split_whitespace().flat_map(str::parse).all(is_settled)
+        read("stat").contains(") S ")
+            && read("children").split_whitespace().flat_map(str::parse).all(is_settled)
     })
 }
 
@@ -52,7 +53,8 @@ fn assert_says(output: &str, phrases: &[&str]) {
 
 /// Starts every hang and every twin at once, so that the twins' waits age together.
 fn check_twins(modes: &[Mode], command: impl Fn(&str, &str) -> Command) {
-    let start = |twin| modes.iter().map(|(mode, _)| Process::spawn(&mut command(mode, twin))).collect::<Vec<_>>();
+    let start =
+        |twin| modes.iter().map(|(mode, _)| Process::spawn(&mut command(mode, twin))).collect::<Vec<_>>();
     let (hangs, twins) = (start("hang"), start("fine"));
     for ((_, phrases), target) in modes.iter().zip(hangs) {
         target.wait_for_line("READY");
@@ -97,7 +99,8 @@ fn pythons() -> Vec<PathBuf> {
 #[test]
 fn the_locks_of_libc() {
     let Some(()) = root() else { return };
-    const MUTEX: &[&str] = &["holds mutex first_mutex and waits for mutex second_mutex (recorded holder", "same order"];
+    const MUTEX: &[&str] =
+        &["holds mutex first_mutex and waits for mutex second_mutex (recorded holder", "same order"];
     let modes: &[Mode] = &[
         ("normal", MUTEX),
         ("recursive", MUTEX),
@@ -184,7 +187,8 @@ fn the_locks_of_python() {
     let library = scratch.library("tests/programs/hangs/native.cpp", "native.so", &[]);
     for python in pythons() {
         let has_gil = !python.to_string_lossy().contains("3.14t");
-        let modes: Vec<Mode> = modes.iter().copied().filter(|(mode, _)| has_gil || !mode.starts_with("gil")).collect();
+        let modes: Vec<Mode> =
+            modes.iter().copied().filter(|(mode, _)| has_gil || !mode.starts_with("gil")).collect();
         check_twins(&modes, script(&python, &library));
     }
 }
@@ -219,9 +223,12 @@ fn idle_pools_and_servers_are_ok() {
 fn a_stopped_process_is_not_deadlocked() {
     let Some(()) = root() else { return };
     let scratch = Scratch::new();
-    let target = Process::ready(&mut native(&scratch.program("tests/programs/hangs/locks.c", &[]))("busy", "fine"));
+    let target =
+        Process::ready(&mut native(&scratch.program("tests/programs/hangs/locks.c", &[]))("busy", "fine"));
     target.signal(Signal::SIGSTOP);
-    let dump = wait_for("it to stop", || Some(tracer().dump(target.pid(), &[])).filter(|d| d.stdout.contains("is stopped")));
+    let dump = wait_for("it to stop", || {
+        Some(tracer().dump(target.pid(), &[])).filter(|d| d.stdout.contains("is stopped"))
+    });
     dump.assert_status(0);
 }
 
@@ -232,7 +239,10 @@ fn a_spinning_cuda_sync_is_a_stall_and_a_run_of_short_ones_is_not() {
     let driver = scratch.library("tests/programs/hangs/driver.c", "libcuda.so.1", &[]);
     let command = script(&python, &driver);
     let stuck = Process::ready(&mut command("cuda", "hang"));
-    assert_says(&dump_until(&stuck, "stalled").stdout, &["holds the GIL and waits in cuCtxSynchronize", "waits for the GIL"]);
+    assert_says(
+        &dump_until(&stuck, "stalled").stdout,
+        &["holds the GIL and waits in cuCtxSynchronize", "waits for the GIL"],
+    );
     drop(stuck);
     let busy = Process::ready(&mut command("cuda", "fine"));
     assert_eq!(tracer().dump(busy.pid(), &[]).report()["verdict"], "ok");
@@ -255,7 +265,10 @@ fn the_example_deadlocks_and_its_fix_does_not() {
     example.arg(repository("examples/profiler_start_under_gil/train.py"));
     let broken = tracer().run(&[], &example).finish();
     broken.assert_status(DEADLOCK).assert_no_faults();
-    assert_says(&broken.stderr, &["holds the GIL and waits for mutex stream_mutex", "before calling start_profiler"]);
+    assert_says(
+        &broken.stderr,
+        &["holds the GIL and waits for mutex stream_mutex", "before calling start_profiler"],
+    );
     assert_eq!(broken.stderr.matches("DEADLOCK").count(), 1, "{}", *broken);
     let flows = "select count(*) from flow join slice on slice.id = slice_out where category = 'finding'";
     assert!(query_value::<u64>(&broken.trace, flows) > 0);
@@ -269,7 +282,8 @@ fn the_example_deadlocks_and_its_fix_does_not() {
 fn recording_goes_on_after_a_deadlock_when_asked_to() {
     let Some(()) = root() else { return };
     let scratch = Scratch::new();
-    let target = Process::ready(&mut native(&scratch.program("tests/programs/hangs/locks.c", &[]))("normal", "hang"));
+    let target =
+        Process::ready(&mut native(&scratch.program("tests/programs/hangs/locks.c", &[]))("normal", "hang"));
     let running = tracer().attach(target.pid(), &["--on-deadlock", "continue"]);
     running.process.wait_for_line("DEADLOCK");
     tracer().dump(target.pid(), &[]).assert_status(DEADLOCK);
@@ -289,7 +303,12 @@ fn dump_explains_a_bad_pid() {
 
 fn check_cases(python: &Path, arguments: &[&str]) {
     let mut command = Command::new(python);
-    command.arg(repository("tests/tools/check-cases")).arg(TRACER).arg("--python").arg(python).args(arguments);
+    command
+        .arg(repository("tests/tools/check-cases"))
+        .arg(TRACER)
+        .arg("--python")
+        .arg(python)
+        .args(arguments);
     for name in ["SUDO_UID", "SUDO_GID", "SUDO_USER", "SUDO_COMMAND"] {
         command.env_remove(name);
     }
@@ -299,7 +318,10 @@ fn check_cases(python: &Path, arguments: &[&str]) {
 #[test]
 fn the_native_cases() {
     let (Some(()), Some(python)) = (root(), debian_python()) else { return };
-    check_cases(&python, &["collective_mismatch", "fork_lock_held", "rust_mutex_vs_rwlock", "ok_abba_timed", "ok_idle_pool"]);
+    check_cases(
+        &python,
+        &["collective_mismatch", "fork_lock_held", "rust_mutex_vs_rwlock", "ok_abba_timed", "ok_idle_pool"],
+    );
 }
 
 #[test]

@@ -5,6 +5,7 @@ mod deep;
 mod findings;
 mod gpu;
 mod host;
+mod hangs;
 mod merge;
 mod probe;
 mod python;

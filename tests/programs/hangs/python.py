@@ -89,13 +89,16 @@ def condition():
             both_hold_one.wait()
             changed.wait()
 
-    waiter = start(await_change)
-    both_hold_one.wait()
-    if HANG:
+    def notify_and_join():
         with changed:
             changed.notify()
             ready()
             waiter.join()
+
+    waiter = start(await_change)
+    both_hold_one.wait()
+    if HANG:
+        notify_and_join()
     changed.acquire()
     changed.notify()
     ready()

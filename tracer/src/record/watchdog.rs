@@ -1,7 +1,6 @@
 //! Looks for hangs by taking snapshots: now and then during a recording, and closely for a verdict.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -10,6 +9,7 @@ use rustc_hash::FxHashMap;
 use super::Session;
 use super::session::SAMPLE_PERIOD;
 use crate::analysis::deadlock::{self, STALL_AFTER};
+use crate::analysis::frames;
 use crate::model::*;
 use crate::resolve::{Camera, Effort};
 
@@ -20,6 +20,8 @@ const INTERVAL_PER_COST: u32 = 200;
 const CONFIRM_AFTER: Duration = Duration::from_millis(60);
 /// A stall is watched for this long, in case it is a deadlock of which one thread happened to be awake.
 const STALL_SETTLES: Duration = Duration::from_millis(200);
+/// A flush loses the end of a kernel that is merely slow, so during a recording it comes late.
+const FLUSH_AFTER: Duration = Duration::from_secs(10);
 
 pub struct Watchdog {
     camera: Camera,
@@ -30,8 +32,9 @@ pub struct Watchdog {
     deadlocked: BTreeSet<ThreadId>,
     /// When each thread last returned from a CUDA or NCCL call, which shows that one that spins gets on.
     returned: FxHashMap<ThreadId, Timestamp>,
-    /// The oldest kernel of each process that was still running when it was flushed.
-    unfinished: FxHashMap<Pid, (Timestamp, Arc<str>)>,
+    /// The oldest work of each process that was still on a GPU when it was flushed.
+    unfinished: FxHashMap<Pid, GpuWork>,
+    flushed: Timestamp,
 }
 
 impl Watchdog {
@@ -44,6 +47,7 @@ impl Watchdog {
             deadlocked: BTreeSet::new(),
             returned: FxHashMap::default(),
             unfinished: FxHashMap::default(),
+            flushed: Timestamp::default(),
         }
     }
 
@@ -53,11 +57,15 @@ impl Watchdog {
                 drop(self.returned.insert(call.thread, call.end))
             }
             Event::ThreadExit { thread, .. } => drop(self.returned.remove(thread)),
-            Event::Gpu(work) if work.unfinished => {
-                let entry = (work.start, work.name.clone());
-                let oldest = self.unfinished.entry(work.pid).or_insert(entry.clone());
-                *oldest = entry.min(oldest.clone());
-            }
+            Event::Gpu(work) => match self.unfinished.get(&work.pid) {
+                Some(old) if work.start >= old.start => {
+                    if !work.unfinished && (work.device, work.stream) == (old.device, old.stream) {
+                        self.unfinished.remove(&work.pid);
+                    }
+                }
+                _ if work.unfinished => drop(self.unfinished.insert(work.pid, work.clone())),
+                _ => {}
+            },
             _ => {}
         }
     }
@@ -72,6 +80,7 @@ impl Watchdog {
         let forecast = deadlock::forecast(&self.snapshot, CONFIRM_AFTER);
         self.effort = if forecast == Verdict::Ok { Effort::Glance } else { Effort::Thorough };
         self.due = Instant::now() + (start.elapsed() * INTERVAL_PER_COST).clamp(INTERVAL.start, INTERVAL.end);
+        self.flush_gpu(session, FLUSH_AFTER)?;
         if forecast != Verdict::Deadlock {
             return Ok(Vec::new());
         }
@@ -107,24 +116,39 @@ impl Watchdog {
             .for_each(|wait| wait.confirmed = false);
 
         let start = self.snapshot.time;
-        let diagnosis = loop {
+        loop {
             let watched = Duration::from_nanos(self.snapshot.time.since(start));
             let forecast = deadlock::forecast(&self.snapshot, watched.min(STALL_AFTER) / 2);
-            let diagnosis = deadlock::diagnose(&self.snapshot);
-            let is_clear =
-                forecast == diagnosis.verdict && (forecast != Verdict::Stalled || watched >= STALL_SETTLES);
+            let verdict = deadlock::diagnose(&self.snapshot).verdict;
+            let is_clear = forecast == verdict && (forecast != Verdict::Stalled || watched >= STALL_SETTLES);
             if is_clear || watched > patience {
-                break diagnosis;
+                break;
             }
             self.rest(session, CONFIRM_AFTER)?;
             self.look(session, Effort::Thorough)?;
-        };
+        }
+        self.flush_gpu(session, STALL_AFTER)?;
+        let diagnosis = deadlock::diagnose(&self.snapshot);
         self.emit(session, diagnosis.clone());
         Ok(diagnosis)
     }
 
     pub fn snapshot(&self) -> &Snapshot {
         &self.snapshot
+    }
+
+    /// Finds out what the GPUs are stuck on, once for each wait on a GPU that reaches `age`.
+    fn flush_gpu(&mut self, session: &mut Session, age: Duration) -> Result<()> {
+        let since_flush = self.snapshot.time.since(self.flushed);
+        let is_due = |wait: &PendingWait| {
+            wait.purpose == Purpose::Synchronize
+                && (age.as_nanos() as u64..since_flush).contains(&wait.waited_ns)
+        };
+        let mut waits = self.snapshot.threads.iter().flat_map(|thread| &thread.wait);
+        let Some(gpu) = session.gpu.as_mut().filter(|_| waits.any(is_due)) else { return Ok(()) };
+        gpu.flush();
+        self.flushed = self.snapshot.time;
+        self.look(session, Effort::Thorough)
     }
 
     fn emit(&self, session: &mut Session, diagnosis: Diagnosis) {
@@ -151,9 +175,13 @@ impl Watchdog {
             };
             let returned = self.returned.get(&thread.id).copied().unwrap_or_default();
             wait.epoch = wait.epoch.map(|epoch| epoch ^ returned.0);
-            wait.detail = self.unfinished.get(&thread.id.pid).map(|(_, name)| format!("for kernel {name}"));
+            let work = self.unfinished.get(&thread.id.pid).filter(|work| work.end > returned);
+            wait.detail = work.map(|work| match work.kind {
+                GpuWorkKind::Kernel { .. } => format!("for kernel {}", frames::short_kernel(&work.name)),
+                _ => format!("for {}", work.name),
+            });
         }
-        deadlock::confirm(Some(&self.snapshot), &mut snapshot);
+        deadlock::confirm(&self.snapshot, &mut snapshot);
         self.snapshot = snapshot;
         Ok(())
     }

@@ -9,9 +9,8 @@ use crate::model::*;
 const SEND_SETTLES_NS: u64 = 700_000_000;
 
 /// Marks the waits that `earlier` showed too, and works out how long they have lasted.
-pub fn confirm(earlier: Option<&Snapshot>, snapshot: &mut Snapshot) {
+pub fn confirm(earlier: &Snapshot, snapshot: &mut Snapshot) {
     mark_collectives(snapshot);
-    let Some(earlier) = earlier else { return };
     let elapsed = snapshot.time.since(earlier.time);
     let before: FxHashMap<ThreadId, &ThreadSnapshot> =
         earlier.threads.iter().map(|thread| (thread.id, thread)).collect();
@@ -49,8 +48,11 @@ pub fn confirm(earlier: Option<&Snapshot>, snapshot: &mut Snapshot) {
 }
 
 fn is_same(a: &PendingWait, b: &PendingWait) -> bool {
-    (a.kind, a.object, a.epoch, &a.needs) == (b.kind, b.object, b.epoch, &b.needs)
-        && (a.timeout == Timeout::Never) == (b.timeout == Timeout::Never)
+    // A CUDA call turns out to be a collective when its kernel becomes known.
+    (a.kind == b.kind || [a, b].iter().all(|wait| wait.purpose == Purpose::Synchronize))
+        && (a.object, a.epoch, &a.needs) == (b.object, b.epoch, &b.needs)
+        && (a.purpose == Purpose::Synchronize
+            || (a.timeout == Timeout::Never) == (b.timeout == Timeout::Never))
 }
 
 /// A thread that spins or retries moves about in the runtime and the driver, but not in the program.

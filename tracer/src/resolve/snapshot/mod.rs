@@ -26,7 +26,7 @@ use self::scene::{Member, Scene};
 use self::sightings::Known;
 use super::{Resolver, thread_id};
 use crate::capture::{Kernel, clock};
-use crate::model::{Pid, ProcessSnapshot, Snapshot, ThreadId};
+use crate::model::*;
 
 /// The state of a main thread that has exited before the others.
 const TASK_DEAD: u32 = 0x80;
@@ -89,13 +89,20 @@ impl Camera {
             processes.insert(group[0].id().pid, member(resolver, &group[0].task, is_waiting));
         }
         let scene = Scene { processes, threads, mappings: Default::default() };
-        let threads = waits::threads(&scene, files);
+        let mut threads = waits::threads(&scene, files);
+        threads.retain(|thread| !is_resting_collector(thread));
         Ok(Snapshot {
             time,
             processes: scene.processes.into_values().map(|member| member.facts).collect(),
             threads,
         })
     }
+}
+
+/// The GPU collector's thread keeps waking, but between its rounds it holds nothing and will free nobody.
+fn is_resting_collector(thread: &ThreadSnapshot) -> bool {
+    let rests = |wait: &PendingWait| wait.timeout != Timeout::Never;
+    thread.name == tracer_common::gpu::THREAD_NAME && thread.wait.as_ref().is_some_and(rests)
 }
 
 /// What only matters to a wait is read only if the process `is_waiting`.

@@ -161,8 +161,8 @@ fn ranks_are_named_by_their_collective() {
         thread(30, &["load_batch"], None),
     ]);
     job.processes.iter_mut().zip(0..).for_each(|(process, rank)| process.rank = Some(rank));
-    confirm(None, &mut job);
-    confirm(Some(&job.clone()), &mut job);
+    confirm(&Snapshot::default(), &mut job);
+    confirm(&job.clone(), &mut job);
     let diagnosis = diagnose(&job);
     assert_eq!(diagnosis.verdict, Verdict::Stalled);
     let expected = "rank 1 is in barrier, while rank 0 is in all_reduce, while rank 2 is in no collective";
@@ -177,7 +177,7 @@ fn second_look(wait: PendingWait, change: impl FnOnce(&mut ThreadSnapshot)) -> (
     let mut second = Snapshot { time: Timestamp(SECOND), ..first.clone() };
     second.threads[0].wait.as_mut().unwrap().waited_ns = 0;
     change(&mut second.threads[0]);
-    confirm(Some(&first), &mut second);
+    confirm(&first, &mut second);
     let wait = second.threads[0].wait.as_ref().unwrap();
     (wait.confirmed, wait.waited_ns / SECOND)
 }
