@@ -109,13 +109,13 @@ fn the_locks_of_libc() {
         ("robust", MUTEX),
         ("inherit", MUTEX),
         ("ticking", MUTEX),
-        ("shared", &["2 threads wait for each other", "recorded holder"]),
+        ("shared", &["2 threads wait for each other", "recorded holder", "same order"]),
         ("rwlock", &["waits for rwlock table_lock (recorded holder"]),
         ("readers", &["waits for rwlock table_lock (inferred holder"]),
-        ("once", &["waits for once once (inferred holder"]),
-        ("loader", &["loader_take", "2 threads wait for each other"]),
-        ("malloc", &["malloc_take", "inferred holder"]),
-        ("stdio", &["stdio_take", "2 threads wait for each other"]),
+        ("once", &["waits for once-flag once (inferred holder"]),
+        ("loader", &["waits for the loader lock (recorded holder"]),
+        ("malloc", &["waits for the malloc lock (inferred holder"]),
+        ("stdio", &["waits for the stdio lock (recorded holder"]),
         ("futex", &["futex_lock", "holder unknown"]),
         ("join", &["join_main", "to end"]),
         ("signal", &["waits for itself", "in a signal handler"]),
@@ -164,6 +164,20 @@ fn the_locks_of_rust() {
 }
 
 #[test]
+fn programs_without_symbols() {
+    let Some(()) = root() else { return };
+    let (c, rust) = (Scratch::new(), Scratch::new());
+    let program = c.program("tests/programs/hangs/locks.c", &["-static", "-s"]);
+    check_twins(
+        &[("normal", &["recorded holder"]), ("join", &["to end"]), ("futex", &["futex 0x"])],
+        native(&program),
+    );
+    let program = rust.program("tests/programs/hangs/locks.rs", &["-Cstrip=symbols"]);
+    check_twins(&[("order", &["futex 0x"])], native(&program));
+    assert_idle(native(&program)("pool", "fine"));
+}
+
+#[test]
 fn the_locks_of_python() {
     let Some(()) = root() else { return };
     let modes: &[Mode] = &[
@@ -171,7 +185,7 @@ fn the_locks_of_python() {
         ("rlock", &["holds Python lock first_lock and waits for Python lock second_lock (recorded holder"]),
         ("bare", &["no thread that could release Python lock first_lock can ever run"]),
         ("condition", &["await_change", "2 threads wait for each other"]),
-        ("join", &["waits for join_main to end", "waits for MainThread to end"]),
+        ("join", &["waits for join_main (", "waits for MainThread ("]),
         ("imports", &["import of plugin", "while_importing"]),
         ("handler", &["waits for itself", "take_again"]),
         ("finalizer", &["waits for itself", "in a finalizer"]),
@@ -181,7 +195,7 @@ fn the_locks_of_python() {
         ("process_queue", &["take everything from the queue before joining"]),
         ("gil_join", &["holds the GIL", "release the GIL before waiting in await_worker"]),
         ("gil_future", &["holds the GIL", "call_into_python"]),
-        ("static_guard", &["build_table", "inferred holder"]),
+        ("static_guard", &["build_table", "the guard of static lookup::table (inferred holder"]),
     ];
     let scratch = Scratch::new();
     let library = scratch.library("tests/programs/hangs/native.cpp", "native.so", &[]);

@@ -28,6 +28,11 @@ pub struct Frame {
     pub origin: Origin,
 }
 
+impl Frame {
+    /// The function of the frame between a signal handler and the code that it interrupted.
+    pub const SIGNAL_RETURN: &str = "__restore_rt";
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Stack {
     /// Innermost first.

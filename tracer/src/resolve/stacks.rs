@@ -3,7 +3,7 @@
 use super::Shared;
 use super::image::Image;
 use super::locks::Clues;
-use super::native::{PhysicalFrame, StackCopy};
+use super::native::{PhysicalFrame, StackCopy, returns_from_signal};
 use super::process::Process;
 use super::python::NativeFrame;
 use crate::capture::RawStack;
@@ -68,6 +68,16 @@ impl Image {
             return vec![Frame { function, file: None, line: None, module: None, origin: Origin::System }];
         };
         let mut frames = shared.symbols.frames(module, address).to_vec();
+        // A return address is looked up one byte early, which here is before the function.
+        if returns_from_signal(module, address.wrapping_add(1)) {
+            frames.truncate(1);
+            frames[0] = Frame {
+                function: Frame::SIGNAL_RETURN.to_owned(),
+                file: None,
+                line: None,
+                ..frames[0].clone()
+            };
+        }
         if self.interpreter().is_some_and(|(interpreter, _)| interpreter.module_range().contains(&address)) {
             frames.iter_mut().for_each(|frame| frame.origin = Origin::Interpreter);
         }

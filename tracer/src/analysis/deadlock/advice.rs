@@ -9,9 +9,12 @@ use crate::analysis::words;
 use crate::model::*;
 
 /// Frames by which a thread runs code in the middle of other code.
-const SIGNAL_FRAMES: &[&str] = &["__restore_rt", "CheckSignals", "handle_signals", "signal handler"];
+const SIGNAL_FRAMES: &[&str] = &[Frame::SIGNAL_RETURN, "CheckSignals", "handle_signals"];
 const FINALIZER_FRAMES: &[&str] =
     &["__del__", "CallFinalizer", "ClearWeakRefs", "handle_weakrefs", "gc_collect"];
+
+const AFTER_FORK: &str = "start the child before any thread, or with spawn or forkserver, or take the lock around \
+                          the fork (pthread_atfork, os.register_at_fork).";
 
 type Waiter<'a> = (&'a ThreadSnapshot, &'a PendingWait);
 
@@ -42,26 +45,24 @@ pub fn for_cycle(graph: &Graph, nodes: &[Node]) -> String {
         return without_locks(&waiters, with(Purpose::Send), with(Purpose::Receive), with(Purpose::Outlive));
     };
     let lock = object(wait);
-    let is_copy = wait.holders.is_empty()
-        && locks.len() == 1
-        && matches!(wait.object, Object::Memory(_))
-        && graph.snapshot.process(thread.id.pid).is_some_and(|process| process.forked);
-    let after_fork = "start the child before any thread, or with spawn or forkserver, or take the lock around \
-                      the fork (pthread_atfork, os.register_at_fork).";
     match wait.abandoned {
-        Some(Abandoned::LeftByFork) => return format!("fork copied {lock} while it was held: {after_fork}"),
+        Some(Abandoned::LeftByFork) => return format!("fork copied {lock} while it was held: {AFTER_FORK}"),
         Some(Abandoned::Exited) => {
             return format!(
                 "release {lock} on every path by which a thread can end, with a guard or `with`."
             );
         }
-        None if is_copy => return format!("if fork copied {lock} while it was held, {after_fork}"),
+        None if locks.len() == 1 && may_be_copy(graph, (thread, wait)) => {
+            return format!("if fork copied {lock} while it was held, {AFTER_FORK}");
+        }
         None => {}
     }
     let is_held = !wait.holders.is_empty();
     match (with(Purpose::Idle), with(Purpose::Outlive), with(Purpose::Send).or(with(Purpose::Receive))) {
-        _ if locks.len() > 1 && locks.iter().all(|lock| lock.contains("import")) => {
-            "break the circular import, or import these modules before starting threads.".to_owned()
+        _ if locks.iter().any(|lock| lock.starts_with("the lock on the import")) => {
+            "do not wait for other threads while a module is being imported: move that into a function, or import \
+             it before starting them."
+                .to_owned()
         }
         (Some((holder, _)), ..) | (_, _, Some((holder, _))) if is_held => {
             format!(
@@ -78,6 +79,13 @@ pub fn for_cycle(graph: &Graph, nodes: &[Node]) -> String {
         ),
         _ => reentry((thread, wait)),
     }
+}
+
+/// Whether the lock may have been taken already when the waiter's process was forked.
+fn may_be_copy(graph: &Graph, (thread, wait): Waiter) -> bool {
+    wait.holders.is_empty()
+        && matches!(wait.object, Object::Memory(_))
+        && graph.snapshot.process(thread.id.pid).is_some_and(|process| process.forked)
 }
 
 fn under_gil((thread, wait): Waiter) -> String {
@@ -158,6 +166,9 @@ pub fn for_root(graph: &Graph, stall: &Stall) -> String {
             "find the GPU work that does not end: a kernel that \
             loops, an NCCL peer that is missing, or a host callback that is blocked."
                 .to_owned()
+        }
+        (Some(wait), _) if wait.purpose == Purpose::Acquire && may_be_copy(graph, (root, wait)) => {
+            format!("if fork copied {} while it was held, {AFTER_FORK}", object(wait))
         }
         (Some(wait), _) if wait.purpose == Purpose::Acquire => format!(
             "{} records no holder that can be followed: look for the thread that took it and has not let go.",

@@ -57,10 +57,16 @@ fn is_same(a: &PendingWait, b: &PendingWait) -> bool {
 
 /// A thread that spins or retries moves about in the runtime and the driver, but not in the program.
 fn program_frames(stack: &[Frame]) -> impl Iterator<Item = &Frame> {
+    outside_driver(stack).iter().filter(|frame| matches!(frame.origin, Origin::Python | Origin::Native))
+}
+
+/// The frames from the call into the CUDA driver outwards, or all of them.
+pub fn outside_driver(stack: &[Frame]) -> &[Frame] {
     let is_driver =
         |frame: &Frame| frame.module.as_ref().is_some_and(|module| module.starts_with("libcuda.so"));
-    let entry = stack.iter().rposition(is_driver).map_or(0, |frame| frame + 1);
-    stack[entry..].iter().filter(|frame| matches!(frame.origin, Origin::Python | Origin::Native))
+    // A host callback runs the program's code inside the driver's.
+    let is_callback = stack.iter().rev().find(|frame| frame.origin != Origin::System).is_some_and(is_driver);
+    &stack[stack.iter().rposition(is_driver).filter(|_| !is_callback).map_or(0, |frame| frame + 1)..]
 }
 
 /// Inside a collective, a wait for an event, a socket or the GPU is a wait for the other ranks.

@@ -16,19 +16,16 @@ pub fn deadlock(graph: &Graph, deadlock: &Deadlock) -> Finding {
     let (core, behind) = (&deadlock.core, &deadlock.behind);
     let lockers: Vec<Node> =
         core.iter().copied().filter(|n| graph.purpose(*n) == Some(Purpose::Acquire)).collect();
-    let first = lockers.first().copied().unwrap_or(core[0]);
-    let what = match graph.wait(first) {
-        Some(wait @ PendingWait { abandoned: Some(how), .. }) => match how {
-            Abandoned::Exited => format!("{} is held by a thread that has exited", object(wait)),
-            Abandoned::LeftByFork => format!("{} is held by a thread that fork left behind", object(wait)),
-        },
-        Some(wait) if wait.purpose == Purpose::Acquire && wait.holders.is_empty() => {
-            let names: BTreeSet<String> =
-                lockers.iter().filter_map(|node| graph.wait(*node)).map(object).collect();
-            format!("no thread that could release {} can ever run", some_of(names.into_iter().collect()))
+    let waits = || lockers.iter().filter_map(|node| graph.wait(*node));
+    let is_ownerless = |wait: &&PendingWait| wait.holders.is_empty() && wait.kind != WaitKind::FileLock;
+    let ownerless: BTreeSet<String> = waits().filter(is_ownerless).map(object).collect();
+    let what = match waits().find_map(|wait| Some((wait.abandoned?, object(wait)))) {
+        Some((Abandoned::Exited, lock)) => format!("{lock} is held by a thread that has exited"),
+        Some((Abandoned::LeftByFork, lock)) => format!("{lock} is held by a thread that fork left behind"),
+        None if !ownerless.is_empty() => {
+            format!("no thread that could release {} can ever run", some_of(ownerless.into_iter().collect()))
         }
-        _ if core.len() == 1 => format!("{} waits for itself", graph.thread(first).name),
-        _ => format!("{} threads wait for each other", core.len()),
+        None => cycle(graph, core),
     };
     let shown = shown(graph, core, behind);
     Finding {
@@ -47,11 +44,7 @@ pub fn stall(graph: &Graph, stall: &Stall) -> Finding {
     let (what, advice) = if waits().any(|wait| wait.kind == WaitKind::Collective) {
         collectives(graph, &all)
     } else if stall.is_cycle {
-        let what = match stall.root.len() {
-            1 => format!("{} waits for itself", root.name),
-            count => format!("{count} threads wait for each other"),
-        };
-        (what, advice::for_cycle(graph, &stall.root))
+        (cycle(graph, &stall.root), advice::for_cycle(graph, &stall.root))
     } else if stall.behind.is_empty() {
         (format!("{} {}", root.name, activity(graph.snapshot, root)), advice::for_root(graph, stall))
     } else {
@@ -74,6 +67,13 @@ pub fn stall(graph: &Graph, stall: &Stall) -> Finding {
         advice,
         threads: shown.iter().map(|node| participant(graph, *node, &shown)).collect(),
         lost_ns: longest_wait(graph, &all),
+    }
+}
+
+fn cycle(graph: &Graph, nodes: &[Node]) -> String {
+    match nodes {
+        [only] => format!("{} waits for itself", graph.thread(*only).name),
+        _ => format!("{} threads wait for each other", nodes.len()),
     }
 }
 
@@ -117,7 +117,7 @@ pub fn activity(snapshot: &Snapshot, thread: &ThreadSnapshot) -> String {
     let what = match (wait.purpose, wait.kind) {
         (_, WaitKind::Sleep) => "sleeps".to_owned(),
         (_, WaitKind::Join) => match wait.holders.first().and_then(|target| snapshot.thread(target.thread)) {
-            Some(target) => format!("waits for {} to end", target.name),
+            Some(target) => format!("waits for {} ({}) to end", target.name, target.id.tid),
             None => "waits for a thread to end".to_owned(),
         },
         (_, WaitKind::Child) => format!("waits for {} to exit", name.unwrap_or("a child")),
@@ -125,7 +125,10 @@ pub fn activity(snapshot: &Snapshot, thread: &ThreadSnapshot) -> String {
         (Purpose::Receive, _) => format!("waits for data from {}", name.unwrap_or("a descriptor")),
         (Purpose::Synchronize, _) => format!("waits in {}", name.unwrap_or(wait.kind.label())),
         (Purpose::Acquire, _) => format!("waits for {}", object(wait)),
-        (_, WaitKind::Io | WaitKind::Other) => format!("waits for {}", name.unwrap_or("input or a signal")),
+        (_, WaitKind::Io) => {
+            format!("waits for input{}", name.map(|name| format!(" on {name}")).unwrap_or_default())
+        }
+        (_, WaitKind::Other) => format!("waits for {}", name.unwrap_or("the kernel")),
         (_, kind) => match name {
             Some(name) => format!("waits on {} {name}", kind.label()),
             None => format!("waits on a {}", kind.label()),
@@ -140,9 +143,16 @@ pub fn object(wait: &PendingWait) -> String {
     match (wait.kind, &wait.name, wait.object) {
         (WaitKind::Gil, ..) => "the GIL".to_owned(),
         (WaitKind::StopTheWorld, ..) => "a stop-the-world pause".to_owned(),
+        (WaitKind::Once, Some(name), _) => match name.strip_prefix("guard variable for ") {
+            Some(variable) => format!("the guard of static {variable}"),
+            None => format!("once-flag {name}"),
+        },
+        (_, Some(name), _) if name.starts_with("import of ") => format!("the lock on the {name}"),
+        (_, Some(name), _) if name.ends_with(" lock") => format!("the {name}"),
         (_, Some(name), _) => format!("{label} {name}"),
         (_, None, Object::Memory(address)) => format!("{label} {address}"),
-        (_, None, _) => format!("a shared {label}"),
+        (_, None, Object::File { inode, offset }) => format!("shared {label} {inode}+{offset:#x}"),
+        (_, None, Object::Unknown) => format!("a {label}"),
     }
 }
 
@@ -214,15 +224,18 @@ fn holders(graph: &Graph, node: Node, wait: &PendingWait) -> Vec<Holder> {
 fn evidence(graph: &Graph, wait: &PendingWait, holders: &[Holder]) -> Option<String> {
     let tids = some_of(holders.iter().map(|holder| holder.thread.tid.to_string()).collect());
     match (wait.purpose, holders.first().map(|holder| holder.evidence)) {
+        (Purpose::Acquire, Some(_)) if wait.kind == WaitKind::StopTheWorld => {
+            Some(format!("held up by {tids}"))
+        }
         (Purpose::Acquire, Some(Evidence::Recorded)) => Some(format!("recorded holder: {tids}")),
         (Purpose::Acquire, Some(Evidence::Inferred)) => Some(format!("inferred holder: {tids}")),
-        (Purpose::Acquire, None) => Some("holder unknown".to_owned()),
+        (Purpose::Acquire, None) if wait.abandoned.is_none() => Some("holder unknown".to_owned()),
         (Purpose::Send | Purpose::Receive, _) if !wait.parties().any(|party| party == Party::Unseen) => {
             let nodes: Vec<Node> = wait.parties().filter_map(|party| graph.node(party)).collect();
             let pids: BTreeSet<Pid> =
                 nodes.iter().filter_map(|node| Some(graph.process(*node)?.pid)).collect();
             let pids = some_of(pids.iter().map(|pid| format!("pid {pid}")).collect());
-            Some(format!("the other end is open only in {pids}"))
+            Some(format!("only {pids} can end that"))
         }
         _ => None,
     }
@@ -263,6 +276,6 @@ fn longest_wait(graph: &Graph, nodes: &[Node]) -> Option<u64> {
 
 /// The function of the program in which a thread waits.
 pub fn site(thread: &ThreadSnapshot) -> String {
-    frames::call_site(&*thread.stack)
+    frames::call_site(super::confirm::outside_driver(&thread.stack))
         .map_or(thread.name.clone(), |frame| frames::short_function(&frame.function))
 }

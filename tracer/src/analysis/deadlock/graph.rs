@@ -136,6 +136,9 @@ impl<'a> Graph<'a> {
         if wait.purpose != Purpose::Acquire || matches!(wait.kind, WaitKind::Gil | WaitKind::Once) {
             return false;
         }
+        if wait.kind == WaitKind::Futex && self.is_only_lock_beside_idler(node) {
+            return true;
+        }
         let calls = |node: Node| {
             let stack = self.thread(node).stack.iter().rev();
             stack.filter(|frame| frames::interest(frame) > Interest::Noise).map(|frame| &frame.function)
@@ -151,5 +154,16 @@ impl<'a> Graph<'a> {
         let mut parties = wait.parties().filter_map(|party| self.node(party));
         calls(node).next().is_some()
             && parties.any(|party| is_peer(&party) || self.members(party).iter().any(is_peer))
+    }
+
+    /// A bare futex usually comes with no names to compare, and may only look like a lock. So where no other
+    /// lock is waited for, any idle thread is taken for a peer.
+    fn is_only_lock_beside_idler(&self, node: Node) -> bool {
+        let process = self.node(Party::Process(self.thread(node).id.pid));
+        let waits =
+            || process.iter().flat_map(|process| self.members(*process)).filter_map(|n| self.wait(*n));
+        let object = self.wait(node).map(|wait| wait.object);
+        waits().any(|wait| wait.purpose == Purpose::Idle)
+            && waits().all(|wait| wait.purpose != Purpose::Acquire || Some(wait.object) == object)
     }
 }

@@ -38,8 +38,6 @@ pub fn stalls(graph: &Graph, deadlocks: &[Deadlock], age: Duration) -> Vec<Stall
     // A full pipe or a join is routine for any length of time, unless it closes a cycle or nobody can run.
     let free = proof::free(graph);
     let is_stalled = |node: Node| match graph.purpose(node) {
-        // A bare futex may only look like a lock.
-        Some(Purpose::Acquire) if graph.wait(node).is_some_and(|wait| wait.kind == WaitKind::Futex) => false,
         Some(Purpose::Acquire) => !graph.queues_behind_peer(node, &[Purpose::Idle, Purpose::Receive]),
         Some(Purpose::Synchronize) => true,
         Some(Purpose::Send) => !free[node],

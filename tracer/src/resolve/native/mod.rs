@@ -4,4 +4,4 @@ mod symbols;
 mod unwind;
 
 pub use symbols::Symbols;
-pub use unwind::{AddressSpace, PhysicalFrame, StackCopy, UnwindCache};
+pub use unwind::{AddressSpace, PhysicalFrame, StackCopy, UnwindCache, returns_from_signal};

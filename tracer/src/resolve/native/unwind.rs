@@ -134,7 +134,7 @@ impl AddressSpace {
 }
 
 /// The trampoline is in the C library, which a static program contains. Other code is not paged in to look.
-fn returns_from_signal(module: &Module, address: u64) -> bool {
+pub fn returns_from_signal(module: &Module, address: u64) -> bool {
     module.is_c_library_or_program
         && (module.binary.file_offset(address.wrapping_sub(module.bias)))
             .and_then(|offset| module.binary.bytes().get(offset as usize..))

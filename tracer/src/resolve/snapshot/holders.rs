@@ -1,5 +1,7 @@
 //! Who could release a lock in memory, end a join, or signal a condition.
 
+use tracer_common::kernel::x86_64::PAGE_SIZE;
+
 use super::inference;
 use super::scene::{Scene, Seen, Sighting};
 use super::sharing::Shared;
@@ -11,13 +13,23 @@ const FUTEX_PRIVATE: u64 = libc::FUTEX_PRIVATE_FLAG as u64;
 /// Fills in a wait on a futex.
 pub fn resolve(scene: &Scene, waiter: &Sighting, seen: &Seen, wait: &mut PendingWait) {
     let pid = waiter.id().pid;
-    let [futex, operation, ..] = waiter.task.registers.syscall_args();
+    let [futex, operation, expected, ..] = waiter.task.registers.syscall_args();
     let address = seen.address.unwrap_or(Address(futex));
     let may_be_shared =
         operation & FUTEX_PRIVATE == 0 && !matches!(seen.kind, WaitKind::Join | WaitKind::Gil);
     let shared = may_be_shared.then(|| scene.mappings.find(scene, pid, Address(futex))).flatten();
     wait.object = shared.as_ref().map_or(Object::Memory(address), |shared| shared.object);
     wait.needs = vec![shared.as_ref().map_or(vec![Party::Process(pid)], Shared::parties)];
+    // With no symbols a join still shows: it waits on the tid in the other thread's control block.
+    let is_joined = |thread: &&Sighting| {
+        u64::from(thread.task.local_tid) == expected && futex.wrapping_sub(thread.task.pthread) < PAGE_SIZE
+    };
+    if let Some(joined) =
+        (seen.kind == WaitKind::Futex).then(|| scene.threads_of(pid).find(is_joined)).flatten()
+    {
+        (wait.kind, wait.purpose) = (WaitKind::Join, Purpose::Outlive);
+        return name_holders(wait, &[joined], Evidence::Recorded, true);
+    }
     if wait.purpose == Purpose::Idle {
         return;
     }
@@ -27,6 +39,10 @@ pub fn resolve(scene: &Scene, waiter: &Sighting, seen: &Seen, wait: &mut Pending
         let others = others.filter(|_| matches!(claim, Claim::LocalTid(_)));
         [pid].into_iter().chain(others).flat_map(|pid| scene.threads_of(pid)).find(|thread| thread.is(claim))
     });
+    let is_stdio = recorded.is_some() && matches!(seen.claim, Some(Claim::MaybePthread(_)));
+    if let Some(name) = inference::libc_lock(&waiter.stack, seen).or(is_stdio.then_some("stdio lock")) {
+        wait.name = Some(name.to_owned());
+    }
     match (recorded, seen.claim) {
         (Some(holder), _) => {
             // The GIL records a thread state, which a program may have lent to another thread.

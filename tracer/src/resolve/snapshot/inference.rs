@@ -1,7 +1,9 @@
 //! What only stacks can tell about a wait: what it is for, and who holds a lock that records no holder.
 
-use super::scene::{Scene, Sighting};
+use super::scene::{Scene, Seen, Sighting};
 use crate::model::{Frame, Origin, WaitKind};
+use crate::resolve::locks::Claim;
+use crate::target::is_glibc;
 
 /// How the CUDA calls start that wait for the GPU, in the driver, the runtime and PyTorch.
 const CUDA_SYNCS: &[&str] = &[
@@ -20,9 +22,11 @@ const CUDA_SYNCS: &[&str] = &[
 ];
 
 /// The calls of glibc that take the lock of a malloc arena, by a part of their names.
-const ALLOCATOR: &[&str] = &["alloc", "free", "memalign", "mallinfo", "mallopt"];
+const ALLOCATOR: &[&str] = &["alloc", "free", "memalign", "mallinfo", "mallopt", "fork"];
 /// The calls that run a one-time initializer, by a part of their names.
-const ONCE: &[&str] = &["pthread_once", "call_once", "::once::", "__gthread_once"];
+const ONCE: &[&str] = &["pthread_once", "::once::"];
+/// In a stripped glibc, the wait for an initializer and the call of it lie within this many bytes.
+const ONCE_SPAN: u64 = 0x180;
 
 /// Parts of the names of functions that wait on a bare futex.
 const LOCKING: &[&str] = &["lock", "mutex", "acquire"];
@@ -47,7 +51,8 @@ pub fn awaits_queue_item(stack: &[Frame]) -> bool {
 /// the value that the waiter expects: 1 or 2 in the usual mutexes, and a flag for waiters in Rust's `RwLock`.
 pub fn is_lock(stack: &[Frame], expected: u32) -> bool {
     let callers = stack.iter().filter(|frame| frame.origin != Origin::System).take(2);
-    let mut names = callers.map(|frame| frame.function.to_lowercase());
+    let mut names =
+        callers.filter(|frame| !frame.function.contains("+0x")).map(|frame| frame.function.to_lowercase());
     let by_name = names.find_map(|name| {
         let has = |parts: &[&str]| parts.iter().any(|part| name.contains(part));
         (has(IDLING) || has(LOCKING)).then(|| !has(IDLING))
@@ -55,32 +60,54 @@ pub fn is_lock(stack: &[Frame], expected: u32) -> bool {
     by_name.unwrap_or(matches!(expected, 1 | 2 | 0x4000_0001..u32::MAX))
 }
 
+/// The name of one of libc's own locks, whose symbols say little or are stripped.
+pub fn libc_lock(stack: &[Frame], wait: &Seen) -> Option<&'static str> {
+    match (wait.kind, &wait.name, wait.claim) {
+        (WaitKind::Mutex, Some(name), _) if name.starts_with("_rtld_") => Some("loader lock"),
+        (WaitKind::Mutex, _, Some(Claim::LocalTid(_))) => None,
+        (WaitKind::Mutex, ..) if split(stack).0.iter().any(is_allocator) => Some("malloc lock"),
+        _ => None,
+    }
+}
+
+fn is_allocator(frame: &Frame) -> bool {
+    frame.module.as_deref().is_some_and(is_glibc)
+        && ALLOCATOR.iter().any(|part| frame.function.contains(part))
+}
+
+fn runs_initializer(frame: &Frame) -> bool {
+    frame.origin == Origin::System && ONCE.iter().any(|part| frame.function.contains(part))
+}
+
+/// Where in glibc a frame is that has no name.
+fn offset_in_glibc(frame: &Frame) -> Option<u64> {
+    let (module, offset) = frame.function.rsplit_once("+0x")?;
+    u64::from_str_radix(offset, 16).ok().filter(|_| is_glibc(module))
+}
+
 /// The threads that may be inside what `waiter` waits to enter, where the stacks show that.
 pub fn insiders<'a>(scene: &'a Scene, waiter: &'a Sighting) -> Vec<&'a Sighting> {
     let Some(wait) = &waiter.wait else { return Vec::new() };
     let (entry, outer) = split(&waiter.stack);
-    let in_runtime = |parts: &'static [&'static str]| {
-        move |frame: &Frame| {
-            frame.origin == Origin::System && parts.iter().any(|part| frame.function.contains(part))
-        }
-    };
     let is_guard = entry.iter().any(|frame| frame.function.contains("__cxa_guard_acquire"));
-    let is_inside: &dyn Fn(&Frame) -> bool = match (wait.kind, outer.first()) {
-        (WaitKind::Once, Some(caller)) if is_guard || !entry.iter().any(in_runtime(ONCE)) => {
+    let unnamed = entry.first().and_then(offset_in_glibc);
+    let is_inside: &dyn Fn(&Frame) -> bool = match (wait.kind, outer.first(), unnamed) {
+        (WaitKind::Once, Some(caller), _) if is_guard => {
             &|frame| (&frame.function, &frame.module) == (&caller.function, &caller.module)
         }
-        (WaitKind::Once, _) => &in_runtime(ONCE),
-        (WaitKind::Mutex, _) if entry.iter().any(in_runtime(ALLOCATOR)) => &in_runtime(ALLOCATOR),
+        (WaitKind::Once, _, Some(own)) => {
+            &move |frame| offset_in_glibc(frame).is_some_and(|offset| offset.abs_diff(own) < ONCE_SPAN)
+        }
+        (WaitKind::Once, ..) if entry.iter().any(runs_initializer) => &runs_initializer,
+        (WaitKind::Mutex, ..) if entry.iter().any(is_allocator) => &is_allocator,
         _ => return Vec::new(),
     };
     let may_be_inside = |thread: &&Sighting| {
-        let waits_too = thread
-            .wait
-            .as_ref()
-            .is_some_and(|other| (other.kind, other.address) == (wait.kind, wait.address));
-        // Another waiter shows the same frames on its way in, so only those further out count.
-        let frames =
-            if waits_too { split(&thread.stack).1.get(1..).unwrap_or(&[]) } else { &thread.stack[..] };
+        // A thread that waits to enter this or another shows the same frames, so only those further out count.
+        let (entry, outer) = split(&thread.stack);
+        let waits_too = thread.wait.as_ref().is_some_and(|other| other.kind == wait.kind)
+            && (wait.kind == WaitKind::Once || entry.iter().any(is_allocator));
+        let frames = if waits_too { outer.get(1..).unwrap_or(&[]) } else { &thread.stack[..] };
         frames.iter().any(is_inside)
     };
     scene.threads_of(waiter.id().pid).filter(may_be_inside).collect()
@@ -88,7 +115,7 @@ pub fn insiders<'a>(scene: &'a Scene, waiter: &'a Sighting) -> Vec<&'a Sighting>
 
 /// The runtime's frames at the top of a stack, up to a signal handler's, and the rest.
 fn split(stack: &[Frame]) -> (&[Frame], &[Frame]) {
-    let is_entry = |frame: &&Frame| frame.origin == Origin::System && frame.function != "__restore_rt";
+    let is_entry = |frame: &&Frame| frame.origin == Origin::System && frame.function != Frame::SIGNAL_RETURN;
     stack.split_at(stack.iter().take_while(is_entry).count())
 }
 
@@ -104,7 +131,7 @@ mod tests {
             ("block_until_ready", 1, false),
             ("job+0x1234", 2, true),
             ("job+0x1234", 0x7fff_ffff, true),
-            ("job+0x1234", 0, false),
+            ("locks+0x1234", 0, false),
             ("job+0x1234", u32::MAX, false),
         ];
         for (function, value, expected) in cases {

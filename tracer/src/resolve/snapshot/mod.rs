@@ -15,6 +15,7 @@ mod sightings;
 mod waits;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use anyhow::Result;
 use procfs::process::StatFlags;
@@ -44,6 +45,8 @@ pub enum Effort {
 pub struct Camera {
     last: FxHashMap<ThreadId, Task>,
     known: FxHashMap<ThreadId, Known>,
+    /// The stacks of the threads that were in a CUDA call that waits for the GPU.
+    syncing: FxHashMap<ThreadId, Arc<[Frame]>>,
 }
 
 impl Camera {
@@ -72,6 +75,7 @@ impl Camera {
             threads.entry(*id).or_insert_with(|| sightings::unread(resolver, task));
         }
         self.known.retain(|id, _| after.contains_key(id));
+        self.syncing.retain(|id, _| after.contains_key(id));
         self.last = after;
 
         // A process of which only such a thread is left is about to be reaped, which is progress.

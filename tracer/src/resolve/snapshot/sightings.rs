@@ -185,6 +185,12 @@ impl Camera {
         {
             (sighting.stack, sighting.is_cut) = frames(catalog, sample.stack);
         }
+        // A thread that spins reads the clock in the vDSO, from where a sample cannot always be unwound.
+        let last_sync = self.syncing.remove(&id);
+        let is_lost = sighting.is_cut && sighting.stack.first().is_none_or(|frame| frame.module.is_none());
+        if let Some(stack) = last_sync.filter(|_| is_lost && sighting.wait.is_none()) {
+            sighting.stack = stack;
+        }
         let sync = inference::cuda_sync(&sighting.stack).map(str::to_owned);
         let sync = sync.filter(|_| sighting.wait.as_ref().is_none_or(|wait| !wait.kind.is_lock()));
         let mut epoch = 0;
@@ -201,6 +207,7 @@ impl Camera {
             }
         }
         if sync.is_some() && sighting.state != ThreadState::Stopped {
+            self.syncing.insert(id, sighting.stack.clone());
             sighting.wait = Some(Seen {
                 kind: WaitKind::Cuda,
                 address: None,
