@@ -86,6 +86,8 @@ fn script(python: &Path, library: &Path) -> impl Fn(&str, &str) -> Command {
     move |mode, twin| {
         let mut command = Command::new(python);
         command.arg("-B").arg(repository("tests/programs/hangs/python.py")).args([mode, twin]).arg(library);
+        // It is killed, so it cannot remove its own temporary files.
+        command.envs(library.parent().map(|folder| ("TMPDIR", folder)));
         command
     }
 }
@@ -193,6 +195,7 @@ fn the_locks_of_python() {
         ("fork", &["fork copied Python lock first_lock"]),
         ("process_lock", &["2 threads wait for each other", "hold_first", "hold_second"]),
         ("process_queue", &["take everything from the queue before joining"]),
+        ("fork_server", &["send_result", "before waiting in fork_server"]),
         ("gil_join", &["holds the GIL", "release the GIL before waiting in await_worker"]),
         ("gil_future", &["holds the GIL", "call_into_python"]),
         ("static_guard", &["build_table", "the guard of static lookup::table (inferred holder"]),

@@ -218,6 +218,22 @@ def process_queue():
     worker.join()
 
 
+def send_result(connection):
+    ready()
+    connection.send(b"x" * 1_000_000)
+
+
+def fork_server():
+    """The worker is the server's child, so its end is reported through a pipe."""
+    results, connection = multiprocessing.Pipe()
+    worker = multiprocessing.get_context("forkserver").Process(target=send_result, args=(connection,))
+    worker.start()
+    if not HANG:
+        wait_for_stdin()
+        results.recv()
+    worker.join()
+
+
 def pools():
     """Every kind of pool, idle, under a main thread that only a signal can wake."""
     processes = forking.Pool(2)
@@ -312,4 +328,5 @@ def cuda():
         driver.cuCtxSynchronize()
 
 
-globals()[sys.argv[1]]()
+if __name__ == "__main__":
+    globals()[sys.argv[1]]()

@@ -52,21 +52,35 @@ pub fn stall(graph: &Graph, stall: &Stall) -> Finding {
         let what = format!("{waiters} held up by {}, which {}", root.name, activity(graph.snapshot, root));
         (what, advice::for_root(graph, stall))
     };
-    let way_out = match waits().map(|wait| wait.timeout).min().unwrap_or(Timeout::Never) {
-        Timeout::Within(ns) => format!("; the soonest timeout is due within {}", words::duration(ns)),
-        Timeout::Unknown => "; a timeout may end it".to_owned(),
-        Timeout::Never if stall.is_cycle => {
-            "; there is no timeout, but something else could free them".to_owned()
-        }
-        Timeout::Never => "; there is no timeout".to_owned(),
-    };
     let shown = shown(graph, &stall.root, &stall.behind);
     Finding {
         kind: FindingKind::Stall,
-        summary: format!("in {}: {what}{way_out}", place(graph, &all)),
+        summary: format!("in {}: {what}; {}", place(graph, &all), way_out(graph, &all)),
         advice,
         threads: shown.iter().map(|node| participant(graph, *node, &shown)).collect(),
         lost_ns: longest_wait(graph, &all),
+    }
+}
+
+/// The soonest timeout among these threads or, failing that, among those that could free them.
+fn way_out(graph: &Graph, nodes: &[Node]) -> String {
+    let soonest =
+        |nodes: &[Node]| nodes.iter().filter_map(|node| graph.wait(*node)).map(|wait| wait.timeout).min();
+    let parties = nodes.iter().filter_map(|node| graph.wait(*node)).flat_map(PendingWait::parties);
+    let parties: BTreeSet<Node> = parties.filter_map(|party| graph.node(party)).collect();
+    let others: Vec<Node> = parties.into_iter().flat_map(|party| graph.members(party)).copied().collect();
+    match (soonest(nodes), soonest(&others)) {
+        (Some(Timeout::Within(ns)), _) => {
+            format!("the soonest timeout is due within {}", words::duration(ns))
+        }
+        (Some(Timeout::Unknown), _) => "a timeout may end it".to_owned(),
+        (_, Some(Timeout::Within(ns))) => {
+            format!(
+                "there is no timeout, but a thread that could end it wakes within {}",
+                words::duration(ns)
+            )
+        }
+        _ => "there is no timeout, but it is not proven to be a deadlock".to_owned(),
     }
 }
 

@@ -47,6 +47,12 @@ pub fn awaits_queue_item(stack: &[Frame]) -> bool {
     caller.is_some_and(|frame| in_file(frame, "/multiprocessing/queues.py"))
 }
 
+/// Whether this is `Process.join` for a child of `multiprocessing`'s fork server, which is not the caller's.
+pub fn joins_through_fork_server(frame: &Frame) -> bool {
+    frame.function.ends_with("poll")
+        && frame.file.as_ref().is_some_and(|file| file.ends_with("/multiprocessing/popen_forkserver.py"))
+}
+
 /// Whether a futex that nothing identifies is a lock rather than an event, by its caller's name or else by
 /// the value that the waiter expects: 1 or 2 in the usual mutexes, and a flag for waiters in Rust's `RwLock`.
 pub fn is_lock(stack: &[Frame], expected: u32) -> bool {

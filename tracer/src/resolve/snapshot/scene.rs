@@ -33,6 +33,14 @@ pub struct Seen {
     pub name: Option<String>,
     pub claim: Option<Claim>,
     pub epoch: Option<u64>,
+    /// The process, by its own namespace's pid, whose exit a fork server is to report on the awaited pipe.
+    pub reported_exit: Option<u32>,
+}
+
+impl Seen {
+    pub fn new(kind: WaitKind, address: Option<Address>, name: Option<String>) -> Self {
+        Self { kind, address, name, claim: None, epoch: None, reported_exit: None }
+    }
 }
 
 pub struct Member<'a> {

@@ -32,8 +32,8 @@ pub struct Known {
     is_cut: bool,
     /// Worked out when first needed.
     held: Option<Vec<Address>>,
-    /// Whether Python's view of the wait is final, so that it need not be read again.
-    idles: Option<Seen>,
+    /// A wait that names no holder, and so need not be read again.
+    settled: Option<Seen>,
 }
 
 fn is_asleep(task: &Task) -> bool {
@@ -74,12 +74,12 @@ impl Known {
 
     /// The wait, with the holder that its lock records now.
     fn seen(&mut self, process: &mut Process, catalog: &Catalog) -> Option<Seen> {
-        if self.idles.is_some() {
-            return self.idles.clone();
+        if self.settled.is_some() {
+            return self.settled.clone();
         }
         let (class, copied) = (self.observed.wait?, &mut self.observed.copied);
         let name = class.lock.and_then(|lock| catalog.lock(lock)?.name.clone());
-        let mut seen = Seen { kind: class.kind, address: class.address, name, claim: None, epoch: None };
+        let mut seen = Seen::new(class.kind, class.address, name);
         if class.kind == WaitKind::Gil {
             let epoch = Some(copied.blocking.gil.switches);
             return Some(Seen { claim: class.claim(&copied.blocking), epoch, ..seen });
@@ -93,16 +93,17 @@ impl Known {
                 .and_then(|(python, memory)| python.awaited(memory, futex, &copied.stack, sp, &copied.python))
             {
                 let claim = wait.owner.map(Claim::Pthread);
-                seen = Seen {
-                    kind: wait.kind,
-                    address: Some(wait.address),
-                    name: wait.name,
-                    claim,
-                    epoch: None,
-                };
+                seen = Seen { claim, ..Seen::new(wait.kind, Some(wait.address), wait.name) };
             }
         }
-        self.idles = matches!(seen.kind, WaitKind::Condvar | WaitKind::Semaphore).then(|| seen.clone());
+        if let Some((python, memory)) = process.image.interpreter().filter(|_| seen.kind == WaitKind::Io) {
+            let frames = self.stack.iter().filter(|frame| frame.origin == Origin::Python);
+            let mut calls = frames.zip(copied.python.iter().filter(|frame| frame.code != 0)).take(4);
+            let join = calls.find(|(frame, _)| inference::joins_through_fork_server(frame));
+            seen.reported_exit =
+                join.and_then(|(_, frame)| python.int(memory, frame, "self.pid")?.try_into().ok());
+        }
+        self.settled = (!seen.kind.is_lock() && seen.kind != WaitKind::Join).then(|| seen.clone());
         Some(seen)
     }
 }
@@ -143,7 +144,7 @@ impl Camera {
             observed.copied.stack.truncate(KEPT_STACK_BYTES);
             observed.copied.stack.shrink_to_fit();
             let (stack, is_cut) = frames(resolver.catalog(), observed.stack);
-            self.known.insert(observed.id, Known { observed, stack, is_cut, held: None, idles: None });
+            self.known.insert(observed.id, Known { observed, stack, is_cut, held: None, settled: None });
         }
         Ok(())
     }
@@ -208,13 +209,7 @@ impl Camera {
         }
         if sync.is_some() && sighting.state != ThreadState::Stopped {
             self.syncing.insert(id, sighting.stack.clone());
-            sighting.wait = Some(Seen {
-                kind: WaitKind::Cuda,
-                address: None,
-                name: sync,
-                claim: None,
-                epoch: Some(epoch),
-            });
+            sighting.wait = Some(Seen { epoch: Some(epoch), ..Seen::new(WaitKind::Cuda, None, sync) });
         }
         sighting
     }

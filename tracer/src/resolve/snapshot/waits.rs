@@ -31,6 +31,9 @@ pub fn threads(scene: &Scene, mut files: Files) -> Vec<ThreadSnapshot> {
             if wait.purpose == Purpose::Receive && inference::awaits_queue_item(&thread.stack) {
                 wait.purpose = Purpose::Idle;
             }
+            if let Some(pid) = seen.reported_exit {
+                through_fork_server(scene, pid, &mut wait);
+            }
             wait
         });
         let Sighting { name, state, holds_gil, stack, task, .. } = thread;
@@ -100,6 +103,14 @@ fn pending(scene: &Scene, thread: &Sighting, seen: &Seen, call: &Call) -> Pendin
         _ => {}
     }
     wait
+}
+
+/// The server at the other end of the pipe listens for clients too, but writes only when that child exits.
+fn through_fork_server(scene: &Scene, child: u32, wait: &mut PendingWait) {
+    if let [Party::Process(server)] = wait.parties().collect::<Vec<_>>()[..] {
+        (wait.kind, wait.purpose, wait.name) = (WaitKind::Child, Purpose::Outlive, None);
+        children(scene, server, Some(child.cast_signed()), wait);
+    }
 }
 
 /// Any thread of a child could make it exit. `wanted` is a pid in the waiter's namespace if it is above zero.
