@@ -158,6 +158,55 @@ fn a_busy_gpu_has_its_kernels_ranked_and_no_finding() {
     );
 }
 
+#[test]
+fn a_sync_with_the_gil_held_is_named_though_nothing_hangs() {
+    let Some((mut job, _cuda)) = cuda_job("synchronize_with_gil") else { return };
+    let report = record(&mut job).report();
+    let finding = find(&report["findings"], "kind", "blocking_under_gil");
+    assert_says(&thread_in(finding, "keep", "synchronize_with_gil")["role"], "in cuCtxSynchronize");
+}
+
+#[test]
+fn a_flush_that_crashes_after_cupti_was_finalized_is_named() {
+    let Some(mut job) = script("late_stop.py") else { return };
+    let scratch = Scratch::new();
+    let cupti = scratch.library("tests/programs/findings/fragile_cupti.c", "libcupti.so.12", &["-O0"]);
+    let mut target = Process::ready(job.arg(cupti));
+    let running = tracer().attach(target.pid(), &[]);
+    running.process.wait_for_line("recording to");
+    target.write_stdin("\n");
+    let report = running.finish().assert_status(0).report();
+    let finding = find(&report["findings"], "kind", "profiler");
+    assert_says(&finding["summary"], "cuptiActivityFlushAll is called after cuptiFinalize");
+    // The job may be gone before the names of its Python functions can be read.
+    thread_in(finding, "calls cuptiFinalize", "cuptiFinalize");
+    thread_in(finding, "calls cuptiActivityFlushAll", "cuptiActivityFlushAll");
+}
+
+#[test]
+fn the_profiler_lock_example_is_named_by_line_and_its_fix_shows_in_diff() {
+    let Some(()) = root() else { return };
+    let scratch = Scratch::new();
+    let program = scratch.program("examples/profiler_lock.cpp", &[]);
+    let [broken, fixed] = [&[][..], &["--fixed"]].map(|flags| {
+        let mut job = Command::new(&program);
+        tracer().run(&["--probe", "profiler_lock:record_event"], job.args(flags)).finish()
+    });
+    let report = broken.assert_status(0).report();
+    let waiter = thread_in(find(&report["findings"], "kind", "lock_contention"), "lose", "note_thread");
+    assert_eq!(waiter["waits_for"]["name"], "threads_mutex");
+    let source = std::fs::read_to_string(repository("examples/profiler_lock.cpp")).unwrap();
+    let line = source.lines().position(|line| line.contains("guard(threads_mutex)")).unwrap() + 1;
+    assert_eq!(find(&waiter["stack"], "function", "note_thread")["line"], line);
+    assert!(find(&report["probes"], "name", "record_event")["lock_wait_ns"].as_u64() > Some(0));
+
+    assert_eq!(fixed.assert_status(0).report()["findings"], Value::Array(vec![]));
+    let changes = &diff(&broken, &fixed)["changes"];
+    for name in ["mutex threads_mutex", "record_event"] {
+        assert_eq!(find(changes, "name", name)["change"], "better", "{changes:#}");
+    }
+}
+
 /// Starts two ranks under torchrun, records each with a tracer of its own, and reports on the merged trace.
 fn merged_ranks(fault: &str) -> Option<Value> {
     let mut torchrun = Command::new(root().and(torch_python())?);

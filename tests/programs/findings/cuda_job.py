@@ -1,4 +1,4 @@
-# Misuses of the fake CUDA driver and the CUPTI double, chosen by name.
+# Ways to use the fake CUDA driver, chosen by name.
 import ctypes
 import signal
 import sys
@@ -38,15 +38,6 @@ def synchronize_with_gil():
     while True:
         launch(100_000)
         ctypes.PyDLL("libcuda.so.1").cuCtxSynchronize()
-        time.sleep(0.02)
-
-
-def stop_after_teardown():
-    cupti = ctypes.CDLL("libcupti.so.12")
-    print("READY", flush=True)
-    while True:
-        cupti.cuptiFinalize()
-        cupti.cuptiActivityFlushAll(0)
         time.sleep(0.02)
 
 

@@ -3,12 +3,14 @@
 //! A sample of the holder that falls inside a wait stands for one sample period of that wait. A
 //! holder that sleeps yields no samples, so its own waits and calls are matched against the others' waits.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
 use super::{Amount, LockUse, Site, Sites, scale, sum};
+use crate::analysis::frames;
 use crate::model::{CallSource, Catalog, Event, Pid, StackId, ThreadId, Timestamp, WaitKind};
 
 /// How many recent samples, blocks and waits of a process are matched against each other.
@@ -148,9 +150,17 @@ impl Gil {
 
     fn finish(self, pid: Pid, catalog: &Catalog) -> GilUse {
         let mut by_site: BTreeMap<_, BlockSums> = BTreeMap::new();
-        for (blocker, sums) in self.block_sums {
-            let site = sums.holders.ranked(catalog).first().map(Site::describe);
-            let all = by_site.entry((blocker, site)).or_default();
+        let place = |(blocker, sums): (Blocker, BlockSums)| {
+            let frame = sums.holders.ranked(catalog).into_iter().next().and_then(|site| site.frame);
+            (blocker, frame.as_ref().map(frames::describe), sums)
+        };
+        let mut placed: Vec<_> = self.block_sums.into_iter().map(place).collect();
+        placed.sort_by_key(|(_, site, sums)| (site.is_none(), Reverse(sums.amount.count)));
+        // Frequent blocks have their stacks sampled. Those without one join the commonest place.
+        let mut commonest = BTreeMap::new();
+        for (blocker, site, sums) in placed {
+            let usual = commonest.entry(blocker.clone()).or_insert_with(|| site.clone());
+            let all = by_site.entry((blocker, site.or_else(|| usual.clone()))).or_default();
             all.amount += sums.amount;
             all.longest_ns = all.longest_ns.max(sums.longest_ns);
             all.unfinished |= sums.unfinished;

@@ -107,6 +107,8 @@ fn a_synchronizing_call_under_the_gil_is_named_even_when_it_costs_nothing() {
             (script.thread(10, "main"), script.stack("start_profiler prof.cpp:9, main a.py:3"));
         let call = script.call(main, source, name, [0, 30]);
         (call.holds_gil, call.stack) = (Some(holds_gil), Some(stack));
+        // A later call, whose stack was not taken, is the same finding.
+        script.call(main, source, name, [50, 90]).holds_gil = Some(holds_gil);
         let report = script.end(1000 * MS);
         assert_eq!(report.kinds(), vec![FindingKind::BlockingUnderGil; findings], "{name}");
         assert!(
