@@ -12,6 +12,12 @@ const MAX_VARIABLES: usize = 1024;
 const SLOT_TAGS: u64 = 3;
 
 impl Interpreter {
+    /// The integer that a local variable or a chain of its attributes holds, as in `self.pid`.
+    pub fn int(&self, memory: &Memory, frame: &RawFrame, path: &str) -> Option<i64> {
+        let objects = self.objects(memory);
+        objects.int(objects.evaluate(frame, path)?)
+    }
+
     /// The objects that the local variables of these frames refer to.
     pub fn variables(&self, memory: &Memory, frames: &[RawFrame]) -> Vec<(u64, u64)> {
         let frames = frames.iter().filter(|frame| frame.code != 0);

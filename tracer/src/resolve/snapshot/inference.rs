@@ -63,7 +63,7 @@ pub fn is_lock(stack: &[Frame], expected: u32) -> bool {
         let has = |parts: &[&str]| parts.iter().any(|part| name.contains(part));
         (has(IDLING) || has(LOCKING)).then(|| !has(IDLING))
     });
-    by_name.unwrap_or(matches!(expected, 1 | 2 | 0x4000_0001..u32::MAX))
+    by_name.unwrap_or(matches!(expected, 1 | 2 | 0x4000_0001..=0xffff_fffe))
 }
 
 /// The name of one of libc's own locks, whose symbols say little or are stripped.
