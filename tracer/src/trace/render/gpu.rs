@@ -39,6 +39,7 @@ impl Machine {
         let span = Span::new(call.start, call.end);
         let row = self.tasks.row(call.thread, (title, Nesting::InnerFirst), span.start, canvas);
         let track = row.place(span, canvas);
+        self.labels.annotate_site(call.stack, canvas, catalog);
         if let Some(holds_gil) = call.holds_gil {
             canvas.annotate("holds_gil", holds_gil);
         }

@@ -1,17 +1,13 @@
 //! The words on the timeline for threads, locks and stacks, each put together once.
 
-use std::fmt::Write;
-
 use rustc_hash::FxHashMap;
 
 use super::canvas::{Canvas, Name, Text};
+use crate::analysis::frames::{call_site, describe};
 use crate::model::{Catalog, Evidence, Frame, LockId, Origin, StackId, ThreadId, WaitKind};
 
 /// The lines of a stack in the details panel. The innermost frames are kept.
 const MAX_STACK_LINES: usize = 64;
-
-/// The longest function name in such a line. C++ templates run to kilobytes.
-const MAX_FUNCTION: usize = 120;
 
 /// How many sizes of grids and blocks are remembered.
 const MAX_DIMENSIONS: usize = 1 << 14;
@@ -41,6 +37,7 @@ pub struct Labels {
     threads: FxHashMap<ThreadId, ThreadLabel>,
     waits: FxHashMap<Option<LockId>, Vec<(WaitKind, WaitLabel)>>,
     stacks: FxHashMap<StackId, Text>,
+    sites: FxHashMap<StackId, Option<Text>>,
     dimensions: FxHashMap<[u32; 3], Text>,
 }
 
@@ -94,6 +91,15 @@ impl Labels {
         *self.dimensions.entry(size).or_insert_with(|| canvas.text(&format!("{x} × {y} × {z}")))
     }
 
+    /// Annotates the next slice with the frame that stands for a stack, which may lie too far down to be seen.
+    pub fn annotate_site(&mut self, id: Option<StackId>, canvas: &mut Canvas, catalog: &Catalog) {
+        let Some(id) = id else { return };
+        let find = || call_site(catalog.frames(id)).map(|frame| canvas.text(&describe(frame)));
+        if let Some(text) = *self.sites.entry(id).or_insert_with(find) {
+            canvas.annotate("site", text);
+        }
+    }
+
     /// Annotates the next slice with a stack.
     pub fn annotate_stack(&mut self, key: &str, id: Option<StackId>, canvas: &mut Canvas, catalog: &Catalog) {
         let Some(id) = id else { return };
@@ -134,28 +140,11 @@ pub fn fold<T>(mut frames: Vec<T>, origin: impl Fn(&T) -> Origin) -> Vec<T> {
 /// One line for each frame that [`fold`] leaves, innermost first.
 pub fn stack_text<'a>(frames: impl Iterator<Item = &'a Frame>, cut: bool) -> String {
     let mut shown = fold(frames.collect(), |frame| frame.origin).into_iter();
-    let mut text = String::new();
-    for frame in shown.by_ref().take(MAX_STACK_LINES) {
-        let function = &frame.function[..frame.function.floor_char_boundary(MAX_FUNCTION)];
-        text += function;
-        if function.len() < frame.function.len() {
-            text += "…";
-        }
-        let _ = match (frame.file.as_deref().map(file_name), frame.line, &frame.module) {
-            (Some(file), Some(line), _) => writeln!(text, "  ({file}:{line})"),
-            (Some(file), None, _) => writeln!(text, "  ({file})"),
-            (None, _, Some(module)) if !function.starts_with(module) => writeln!(text, "  ({module})"),
-            _ => writeln!(text),
-        };
+    let mut lines: Vec<_> = shown.by_ref().take(MAX_STACK_LINES).map(describe).collect();
+    match shown.len() {
+        0 if cut => lines.push("… (the outer frames were not captured)".into()),
+        0 => {}
+        more => lines.push(format!("… ({more} more frames)")),
     }
-    match shown.count() {
-        0 if cut => text += "… (the outer frames were not captured)",
-        0 => drop(text.pop()),
-        more => text += &format!("… ({more} more frames)"),
-    }
-    text
-}
-
-fn file_name(path: &str) -> &str {
-    path.rsplit('/').next().unwrap_or(path)
+    lines.join("\n")
 }

@@ -28,10 +28,14 @@ struct ProcessTracks {
     track: Track,
     /// Perfetto takes a change of parent for a new process.
     parent: Option<Pid>,
+    /// Of several names, Perfetto keeps the one with the latest time, and it should be the one that came last.
+    named: Timestamp,
 }
 
 struct ThreadTracks {
     track: Track,
+    /// As for a process.
+    named: Timestamp,
     waits: Row,
     /// The other rows, by name.
     rows: Vec<(&'static str, Row)>,
@@ -42,11 +46,14 @@ struct ThreadTracks {
 
 impl Tasks {
     pub fn name_process(&mut self, process: &Process, canvas: &mut Canvas) {
-        let (time, pid) = (process.time, process.pid);
-        let tracks = self
-            .processes
-            .entry(pid)
-            .or_insert_with(|| ProcessTracks { track: canvas.new_track(), parent: process.parent });
+        let pid = process.pid;
+        let tracks = self.processes.entry(pid).or_insert_with(|| ProcessTracks {
+            track: canvas.new_track(),
+            parent: process.parent,
+            named: process.time,
+        });
+        tracks.named = tracks.named.max(process.time);
+        let time = tracks.named;
         let rank = process.rank.map(|rank| format!("rank {rank}"));
         let mut labels: Vec<_> =
             rank.into_iter().chain(process.host.as_ref().map(|host| clip(host).to_owned())).collect();
@@ -68,15 +75,16 @@ impl Tasks {
 
     pub fn name_thread(&mut self, thread: &Thread, canvas: &mut Canvas) {
         self.process_track(thread.id.pid, thread.time, canvas);
-        let tracks = self.threads.entry(thread.id).or_insert_with(|| ThreadTracks::new(canvas));
-        describe_thread(thread.time, thread.id, tracks.track, &thread.name, canvas);
+        let tracks = self.threads.entry(thread.id).or_insert_with(|| ThreadTracks::new(thread.time, canvas));
+        tracks.named = tracks.named.max(thread.time);
+        describe_thread(tracks.named, thread.id, tracks.track, &thread.name, canvas);
     }
 
     pub fn process_track(&mut self, pid: Pid, time: Timestamp, canvas: &mut Canvas) -> Track {
         let declare = || {
             let track = canvas.new_track();
             describe_process(time, pid, track, Vec::new(), canvas);
-            ProcessTracks { track, parent: None }
+            ProcessTracks { track, parent: None, named: time }
         };
         self.processes.entry(pid).or_insert_with(declare).track
     }
@@ -154,10 +162,10 @@ impl Tasks {
 }
 
 impl ThreadTracks {
-    fn new(canvas: &mut Canvas) -> Self {
+    fn new(named: Timestamp, canvas: &mut Canvas) -> Self {
         let track = canvas.new_track();
         let waits = Row::new(track, "Waits", Nesting::None).starting_with(track);
-        Self { track, waits, rows: Vec::new(), state: None, slot: None }
+        Self { track, named, waits, rows: Vec::new(), state: None, slot: None }
     }
 }
 
@@ -169,7 +177,7 @@ fn tracks_of<'a>(
     canvas: &mut Canvas,
 ) -> &'a mut ThreadTracks {
     threads.entry(thread).or_insert_with(|| {
-        let tracks = ThreadTracks::new(canvas);
+        let tracks = ThreadTracks::new(time, canvas);
         describe_thread(time, thread, tracks.track, "thread", canvas);
         tracks
     })

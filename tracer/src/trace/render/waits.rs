@@ -39,6 +39,7 @@ impl Machine {
         let category = self.wait_category(wait.kind);
         let track = self.tasks.waits(wait.thread, span.start, &mut self.canvas).place(span, &mut self.canvas);
 
+        self.labels.annotate_site(wait.stack, &mut self.canvas, catalog);
         if let Some(lock) = label.lock {
             self.canvas.annotate("lock", lock);
         }
@@ -105,6 +106,7 @@ impl Machine {
         let row = self.tasks.row(waits.thread, ("Short waits", Nesting::None), start, &mut self.canvas);
         let track = row.place(span, &mut self.canvas);
 
+        self.labels.annotate_site(waits.stack, &mut self.canvas, catalog);
         if let Some(lock) = label.lock {
             self.canvas.annotate("lock", lock);
         }
@@ -147,7 +149,8 @@ impl Machine {
         self.canvas.slice(track, span, category, label.name);
     }
 
-    /// Counts a wait toward its lock. If the lock is hot, gives the track and name for the wait in its row.
+    /// Counts a wait toward its lock. If the lock is hot, gives the track and name for the next
+    /// slice to show the wait in its row.
     fn hot_lock(
         &mut self,
         thread: ThreadId,
@@ -178,7 +181,9 @@ impl Machine {
             }
         }
         let Heat::Hot(row) = heat else { return None };
-        Some((row.place(span, &mut self.canvas), self.labels.thread(thread, &mut self.canvas, catalog).name))
+        let waiter = self.labels.thread(thread, &mut self.canvas, catalog);
+        self.canvas.annotate("waiter", waiter.text);
+        Some((row.place(span, &mut self.canvas), waiter.name))
     }
 
     fn wait_category(&mut self, kind: WaitKind) -> Category {

@@ -13,8 +13,7 @@ fn the_recipes_give_the_right_answers() {
         manual.split("```sql\n").skip(1).map(|rest| rest.split("```").next().unwrap()).collect();
     let scratch = Scratch::new();
     let trace = scratch.write("trace", encode(&recording("node1", 0, 0)));
-    let stack =
-        r"pthread_mutex_lock  (libc.so.6)\nfuture_is_done  (native.cpp:11)\npoll_result  (main.py:13)";
+    let stack = r"pthread_mutex_lock (libc.so.6)\nfuture_is_done (native.cpp:11)\npoll_result (main.py:13)";
     let expected = [
         ["10|mutex future_mutex|150|5"],
         [&format!("MainThread|mutex future_mutex|100|worker (11)|{stack}")],

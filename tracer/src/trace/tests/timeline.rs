@@ -70,7 +70,8 @@ fn waits_show_their_lock_holder_waker_and_stack() {
         "debug.holder|worker (11)",
         "debug.holder_evidence|inferred",
         "debug.lock|future_mutex at 0x1000",
-        r"debug.stack|pthread_mutex_lock  (libc.so.6)\nfuture_is_done  (native.cpp:11)\npoll_result  (main.py:13)",
+        "debug.site|future_is_done (native.cpp:11)",
+        r"debug.stack|pthread_mutex_lock (libc.so.6)\nfuture_is_done (native.cpp:11)\npoll_result (main.py:13)",
         "debug.waker|worker (11)",
     ];
     assert_eq!(details, expected);
@@ -114,7 +115,8 @@ fn states_samples_and_late_names() {
         sample(WORKER, 65, STACK),
         sample(WORKER, 66, StackId(9)),
         Event::Process(process),
-        Event::Thread(Thread { time: Timestamp(50), id: WORKER, name: "loader".into() }),
+        Event::Thread(Thread { time: Timestamp(50), id: WORKER, name: "python".into() }),
+        Event::Thread(Thread { time: Timestamp(45), id: WORKER, name: "loader".into() }),
     ];
     let [states, threads, labels, frames] = rows(
         &trace(&scratch, events),
