@@ -92,6 +92,7 @@ fn times_of(event: &mut Event) -> Times<&mut Timestamp> {
         }
         Event::ShortWaits(waits) => [Some(&mut waits.first_start), Some(&mut waits.last_end), None],
         Event::GilHold(hold) => [Some(&mut hold.start), Some(&mut hold.end), None],
+        Event::Hold(hold) => [Some(&mut hold.start), Some(&mut hold.end), None],
         Event::Call(call) => [Some(&mut call.start), Some(&mut call.end), None],
         Event::Gpu(work) => [Some(&mut work.start), Some(&mut work.end), None],
         Event::Operator(operator) => [Some(&mut operator.start), Some(&mut operator.end), None],

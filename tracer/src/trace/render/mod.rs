@@ -58,6 +58,13 @@ impl Renderer {
                 }
             }
         }
+        if let Event::End { time } = event {
+            for Machine { tasks, canvas, .. } in self.machines.values_mut() {
+                let before = canvas.sequence.bytes();
+                tasks.end(*time, canvas);
+                bytes += canvas.sequence.bytes() - before;
+            }
+        }
         self.bytes += bytes;
     }
 

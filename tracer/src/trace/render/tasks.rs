@@ -130,6 +130,19 @@ impl Tasks {
         self.enter(thread, proto::TASK_STATE_DESTROYED, time, canvas);
     }
 
+    /// Nothing is known of a thread once recording ends. Perfetto has no state for that, but draws sleep as nothing.
+    pub fn end(&mut self, time: Timestamp, canvas: &mut Canvas) {
+        let is_alive = |tracks: &ThreadTracks| {
+            tracks.state.is_some_and(|(state, _)| state != proto::TASK_STATE_DESTROYED)
+        };
+        let alive: Vec<_> =
+            self.threads.iter().filter(|(_, tracks)| is_alive(tracks)).map(|(id, _)| *id).collect();
+        for thread in alive {
+            self.set_state(thread, ThreadState::Blocked, time, canvas);
+            self.threads.entry(thread).and_modify(|tracks| tracks.state = None);
+        }
+    }
+
     fn enter(&mut self, thread: ThreadId, state: u32, time: Timestamp, canvas: &mut Canvas) {
         let tracks = tracks_of(&mut self.threads, thread, time, canvas);
         let time = match tracks.state {

@@ -48,7 +48,7 @@ pub fn recording(host: &str, booted_ns: u64, rank: u32) -> Vec<Event> {
         needs: vec![vec![Party::Thread(WORKER), Party::Process(MAIN.pid)]],
         ..PendingWait::new(WaitKind::Mutex, Purpose::Acquire)
     };
-    let time = Timestamp(900);
+    let (time, instance) = (Timestamp(900), LockInstance { lock: MUTEX, serial: 0, shared: false });
     events.extend([
         Event::ThreadStart { time: Timestamp(5), thread: WORKER, creator: MAIN },
         state(MAIN, 10, ThreadState::Running),
@@ -61,6 +61,15 @@ pub fn recording(host: &str, booted_ns: u64, rank: u32) -> Vec<Event> {
         short_waits(WORKER, 200, 300, 4, 50),
         sample(WORKER, 150, STACK),
         gil_hold(WORKER, 100, 200),
+        Event::Hold(Hold { thread: WORKER, lock: MUTEX, start: Timestamp(90), end: Timestamp(190) }),
+        Event::Holds(Holds { lock: MUTEX, count: 1, hold_ns: 100 }),
+        Event::Nesting(Nesting {
+            time,
+            thread: MAIN,
+            stack: Some(STACK),
+            wanted: instance,
+            held: vec![instance],
+        }),
         call(CallSource::CudaApi, "launch", 300, 310, Some(1)),
         kernel("gemm", 7, 320, 400, 1),
         operator("aten::mm", 290, 315),
@@ -112,7 +121,8 @@ fn hosts_with_the_same_pids_stay_apart_on_one_clock() {
         &merged,
         [
             "select p.name, pid, tid, ts, dur from slice s join thread_track t on t.id = track_id
-            join thread using (utid) join process p using (upid) where s.name = 'mutex future_mutex' order by ts",
+            join thread using (utid) join process p using (upid)
+            where s.name = 'mutex future_mutex' and category = 'lock' order by ts",
             "select a.name, a.ts, b.ts from flow join slice a on a.id = slice_out join slice b on b.id = slice_in
             where a.category != 'finding' order by 2",
             "select tid, ts, dur from thread_state join thread using (utid) where state = 'Running' order by ts",

@@ -117,6 +117,7 @@ fn states_samples_and_late_names() {
         Event::Process(process),
         Event::Thread(Thread { time: Timestamp(50), id: WORKER, name: "python".into() }),
         Event::Thread(Thread { time: Timestamp(45), id: WORKER, name: "loader".into() }),
+        Event::End { time: Timestamp(90) },
     ];
     let [states, threads, labels, frames] = rows(
         &trace(&scratch, events),
@@ -136,7 +137,8 @@ fn states_samples_and_late_names() {
         "10|X|60|-1",
         "11|Running|5|65",
         "11|D|70|10",
-        "11|T|80|-1",
+        "11|T|80|10",
+        "11|S|90|-1",
     ];
     assert_eq!(states, expected);
     assert_eq!(threads, ["train [rank 3]|10|MainThread|10", "train [rank 3]|10|loader|11"]);
