@@ -24,7 +24,7 @@ pub fn sched_switch(context: BtfTracePointContext) -> u32 {
         leave_cpu(thread, preempted);
     }
     if let Some(thread) = maps::thread(context.arg(2)) {
-        enter_cpu(thread);
+        enter_cpu(thread, sys::now());
     }
     0
 }
@@ -33,6 +33,12 @@ pub fn sched_switch(context: BtfTracePointContext) -> u32 {
 fn leave_cpu(thread: &mut ThreadState, preempted: bool) {
     let time = sys::now();
     let task = Task::current();
+    let cpu_ns = task.cpu_ns();
+    if thread.pause.start != 0 {
+        // The hook does not run at every switch. The thread's CPU time tells when it came back.
+        enter_cpu(thread, time.saturating_sub(cpu_ns.wrapping_sub(thread.cpu_ns)).max(thread.pause.start));
+    }
+    thread.cpu_ns = cpu_ns;
     let state = if preempted { 0 } else { task.state() };
     thread.pause.start = time;
     thread.pause.blocking.state = state;
@@ -91,13 +97,12 @@ fn read_lock(pause: &mut Pause) {
     }
 }
 
-#[inline(always)]
-fn enter_cpu(thread: &mut ThreadState) {
+#[inline(never)]
+fn enter_cpu(thread: &mut ThreadState, time: u64) {
     let start = thread.pause.start;
     if start == 0 {
         return;
     }
-    let time = sys::now();
     let length = time.saturating_sub(start);
     let report = if thread.pause.blocking.state == 0 {
         length >= LONG_PREEMPTION_NS

@@ -65,6 +65,7 @@ fn register(task: Task, record: &kernel::Task) {
     if record.on_cpu == 0 {
         sched::describe(&mut thread.pause, task, &record.registers);
         thread.pause.blocking.state = record.state;
+        thread.cpu_ns = task.cpu_ns();
         thread.pause.start = record.header.time;
     }
     // The exit hook may have come and gone meanwhile, and the task's address will be used again.

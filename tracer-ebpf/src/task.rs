@@ -72,6 +72,11 @@ impl Task {
             .wrapping_add(member(self.0, setting!(offsets.task_forced_switches)))
     }
 
+    #[inline(always)]
+    pub fn cpu_ns(self) -> u64 {
+        member(self.0, setting!(offsets.task_cpu_time))
+    }
+
     /// A lower bound on the time since the task last ran: its run queue's clock may lag.
     #[inline(always)]
     pub fn idle_ns(self) -> u64 {

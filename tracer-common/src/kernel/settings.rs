@@ -22,6 +22,7 @@ pub struct Offsets {
     pub task_voluntary_switches: u32,
     pub task_forced_switches: u32,
     pub task_fsbase: u32,
+    pub task_cpu_time: u32,
     /// With the next three, this dates the task's last run. They need group scheduling and may be missing.
     pub task_last_ran: u32,
     pub task_cfs_rq: u32,

@@ -43,6 +43,8 @@ pub struct ThreadState {
     pub pause: Pause,
     /// Whether that pause must be reported however short it is, because its stack was.
     pub has_stack: u64,
+    /// The CPU time that it had used when the pause began.
+    pub cpu_ns: u64,
     /// Limits the rate of stacks: each one pushes this time further ahead of the clock.
     pub budget_time: u64,
     /// The thread's Python state, valid while the interpreter's newest one has the serial below.

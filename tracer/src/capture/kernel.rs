@@ -191,15 +191,12 @@ impl Kernel {
     }
 
     /// Hands over the waiting records, at most one ringful so that a flood cannot keep the caller here.
-    /// Returns whether the ring was left empty.
-    pub fn drain(&mut self, mut visit: impl FnMut(Record)) -> bool {
+    /// It also stops when `visit` returns true. Returns whether the ring was left empty.
+    pub fn drain(&mut self, mut visit: impl FnMut(Record) -> bool) -> bool {
         let mut bytes = 0;
         while let Some(item) = self.ring.next() {
-            if let Some(record) = Record::decode(&item) {
-                visit(record);
-            }
             bytes += item.len();
-            if bytes >= RING_BYTES as usize {
+            if Record::decode(&item).is_some_and(&mut visit) || bytes >= RING_BYTES as usize {
                 return false;
             }
         }

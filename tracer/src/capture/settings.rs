@@ -71,6 +71,7 @@ fn offsets(types: &Types) -> Result<Offsets> {
         task_voluntary_switches: types.offset("task_struct.nvcsw")?,
         task_forced_switches: types.offset("task_struct.nivcsw")?,
         task_fsbase: types.offset("task_struct.thread.fsbase")?,
+        task_cpu_time: types.offset("task_struct.se.sum_exec_runtime")?,
         task_last_ran: types.offset("task_struct.se.exec_start")?,
         task_cfs_rq: optional("task_struct.se.cfs_rq"),
         cfs_rq_rq: optional("cfs_rq.rq"),

@@ -19,6 +19,9 @@ use crate::target::identity;
 /// 99 samples a second do not fall in step with the job's own timers, as 100 would.
 pub const SAMPLE_PERIOD: Duration = Duration::from_nanos(1_000_000_000 / 99);
 
+/// A storm of forks does not keep the recorder from its other duties for longer.
+const MAX_PUMP_NS: u64 = 200_000_000;
+
 pub struct Session {
     pub kernel: Kernel,
     pub resolver: Resolver,
@@ -126,7 +129,17 @@ impl Session {
     /// Resolves the records that have arrived. Returns whether that was all of them.
     pub fn pump(&mut self) -> Result<bool> {
         let time = clock::now();
-        let caught_up = self.kernel.drain(|record| self.resolver.accept(record));
+        // What the kernel must be told does not wait for the backlog.
+        let caught_up = loop {
+            let is_empty = self.kernel.drain(|record| {
+                self.resolver.accept(record);
+                self.resolver.has_changes()
+            });
+            if is_empty || !self.resolver.has_changes() || clock::now().since(time) > MAX_PUMP_NS {
+                break is_empty;
+            }
+            self.apply_changes()?;
+        };
         if caught_up {
             self.resolver.tick(time);
         }

@@ -97,6 +97,10 @@ impl Resolver {
         &self.shared.output.events
     }
 
+    pub fn has_changes(&self) -> bool {
+        !self.shared.changes.is_empty()
+    }
+
     pub fn take_changes(&mut self) -> Vec<Change> {
         std::mem::take(&mut self.shared.changes)
     }

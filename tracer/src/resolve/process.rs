@@ -12,6 +12,7 @@ use super::hooks::HookWatch;
 use super::image::{Image, Python};
 use super::locks::Claim;
 use super::waits::{Beginning, Site};
+use crate::capture::clock;
 use crate::model::{self, Event, Notice, Pid, Sample, Source, StackId, ThreadId, Tid, Timestamp};
 use crate::target::identity;
 
@@ -19,11 +20,16 @@ use crate::target::identity;
 const REMEMBERED_THREADS: usize = 1024;
 /// Python's thread names are read at once after a change, and then ever more rarely.
 const NAME_CHECKS_NS: std::ops::Range<u64> = 10_000_000..2_000_000_000;
+/// How often an interpreter that is starting is looked at.
+const PYTHON_CHECK_NS: u64 = 2_000_000;
+/// A thread has a name in Python only once it has run a little. So many of its stacks prompt a look.
+const NAME_TRIES: u8 = 3;
 
 #[derive(Default)]
 pub struct Thread {
     pub kernel_name: String,
     python_name: Option<String>,
+    name_tries: u8,
     pub pthread: u64,
     local_tid: u32,
     /// The start of the wait that it is in.
@@ -52,6 +58,8 @@ pub struct Process {
     by_local_tid: FxHashMap<u32, Tid>,
     /// The ids, local ids and `pthread_t`s of the threads that exited last.
     exited: VecDeque<(Tid, u32, u64)>,
+    python_due: Timestamp,
+    names_read: Timestamp,
     names_due: Timestamp,
     names_interval: u64,
 }
@@ -81,6 +89,8 @@ impl Process {
             by_pthread: FxHashMap::default(),
             by_local_tid: FxHashMap::default(),
             exited: VecDeque::new(),
+            python_due: Timestamp(0),
+            names_read: Timestamp(0),
             names_due: Timestamp(0),
             names_interval: NAME_CHECKS_NS.start,
         }
@@ -176,9 +186,10 @@ impl Process {
     }
 
     pub fn look_for_python(&mut self, shared: &mut Shared, time: Timestamp) {
-        if !matches!(self.image.python, Python::Possible) {
+        if !matches!(self.image.python, Python::Possible) || time < self.python_due {
             return;
         }
+        self.python_due = Timestamp(time.0 + PYTHON_CHECK_NS);
         if let Some(text) = self.image.discover_python(shared) {
             shared.output.notice(Notice { time, source: Source::Python, text });
         }
@@ -204,8 +215,21 @@ impl Process {
         }
     }
 
+    /// Looks for the name of a thread that runs Python code and has none, since it may soon be gone.
+    pub fn name_newcomer(&mut self, shared: &mut Shared, tid: Tid, time: Timestamp) {
+        let thread = self.thread(tid);
+        if thread.python_name.is_none() && thread.name_tries < NAME_TRIES {
+            thread.name_tries += 1;
+            // One look names all threads, so a crowd of new ones shares it.
+            if time >= self.names_read {
+                self.read_names(shared, time);
+            }
+        }
+    }
+
     pub fn read_names(&mut self, shared: &mut Shared, time: Timestamp) {
         let Some((interpreter, memory)) = self.image.interpreter() else { return };
+        self.names_read = clock::now();
         for (pthread, name) in interpreter.thread_names(memory) {
             let Some(&tid) = self.by_pthread.get(&pthread) else { continue };
             if let Some(thread) =

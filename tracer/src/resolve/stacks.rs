@@ -29,6 +29,10 @@ impl Process {
         let (tid, time) = (Tid(raw.head.header.tid), Timestamp(raw.head.header.time));
         self.image.follow_code(shared, raw.head.code_pages, time);
         self.set_pthread(tid, raw.head.pthread);
+        self.look_for_python(shared, time);
+        if !raw.python.is_empty() {
+            self.name_newcomer(shared, tid, time);
+        }
         let calls = &mut self.thread(tid).calls;
         calls.check(shared, raw);
         let hijacked = &calls.hijacked();

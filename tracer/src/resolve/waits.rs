@@ -199,7 +199,7 @@ impl Resolver {
         let (thread, start) = (thread_id(&pause.header), Timestamp(pause.start));
         let end = Timestamp(pause.header.time).max(start);
         // A wake-up can overtake the switch that it ends.
-        let is_woken = !unfinished || pause.woken >= pause.start;
+        let is_woken = pause.woken + if unfinished { 0 } else { MIN_RUNNABLE_NS } >= pause.start;
         let woken = is_woken.then(|| Timestamp(pause.woken).clamp(start, end));
         let state = thread_state(pause.blocking.state);
 

@@ -101,17 +101,15 @@ impl Binary {
         start.unwrap_or(0)..end.unwrap_or(0)
     }
 
-    pub fn is_writable(&self, address: u64) -> bool {
-        self.has(address, elf::PF_W)
-    }
-
-    fn has(&self, address: u64, flag: u32) -> bool {
-        self.segments.iter().any(|segment| segment.flags & flag != 0 && segment.addresses.contains(&address))
+    fn is_executable(&self, address: u64) -> bool {
+        self.segments
+            .iter()
+            .any(|segment| segment.flags & elf::PF_X != 0 && segment.addresses.contains(&address))
     }
 
     /// The instructions at `address`, and where in the file they are stored.
     pub fn code(&self, address: u64, size: u64) -> Option<(u64, &[u8])> {
-        let start = self.file_offset(address).filter(|_| self.has(address, elf::PF_X))?;
+        let start = self.file_offset(address).filter(|_| self.is_executable(address))?;
         Some((start, self.bytes.get(start as usize..start.checked_add(size)? as usize)?))
     }
 

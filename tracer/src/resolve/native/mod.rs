@@ -1,6 +1,7 @@
 //! Native code: unwinding a copied stack, and naming addresses.
 
 mod symbols;
+mod table;
 mod unwind;
 
 pub use symbols::Symbols;

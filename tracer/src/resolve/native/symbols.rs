@@ -5,8 +5,10 @@ use std::rc::{Rc, Weak};
 
 use blazesym::helper::ElfResolver;
 use blazesym::symbolize::{CodeInfo, FindSymOpts, Symbolize};
+use object::{Object, elf};
 use rustc_hash::FxHashMap;
 
+use super::table::{Table, debug_file};
 use crate::model::{Frame, Origin};
 use crate::target::{Binary, Module, demangle, is_glibc};
 
@@ -32,18 +34,13 @@ const SYSTEM_FUNCTIONS: [&str; 10] = [
 const SYSTEM_SOURCES: [&str; 2] = ["/include/c++/", "/rustc/"];
 const INTERPRETER_LIBRARIES: [&str; 4] = ["python", "libpython", "_ctypes.", "libffi"];
 
-struct Variable {
-    address: u64,
-    size: u64,
-    name: Box<str>,
-}
-
 /// What has been read of one binary. Each part is loaded when it is first needed.
 struct Tables {
     /// Keeps the binary's address, which is the key of these tables, from being used again.
     binary: Weak<Binary>,
-    functions: OnceCell<Option<ElfResolver>>,
-    variables: OnceCell<Vec<Variable>>,
+    debug_info: OnceCell<Option<ElfResolver>>,
+    functions: OnceCell<Table>,
+    variables: OnceCell<Table>,
     frames: FxHashMap<u64, Vec<Frame>>,
 }
 
@@ -56,6 +53,7 @@ impl Symbols {
     fn tables(&mut self, module: &Module) -> &mut Tables {
         self.tables.entry(Rc::as_ptr(&module.binary)).or_insert_with(|| Tables {
             binary: Rc::downgrade(&module.binary),
+            debug_info: OnceCell::new(),
             functions: OnceCell::new(),
             variables: OnceCell::new(),
             frames: FxHashMap::default(),
@@ -69,66 +67,65 @@ impl Symbols {
 
     /// The function at an address in memory, after those inlined into it there.
     pub fn frames(&mut self, module: &Module, address: u64) -> &[Frame] {
-        let Tables { functions, frames, .. } = self.tables(module);
+        let Tables { debug_info, functions, frames, .. } = self.tables(module);
         let address = address.wrapping_sub(module.bias);
         frames.entry(address).or_insert_with(|| {
-            let functions = functions.get_or_init(|| ElfResolver::open(module.binary.path()).ok());
-            let found = functions.as_ref().and_then(|functions| {
-                functions.find_sym(address, &FindSymOpts::CodeInfoAndInlined).ok()?.ok()
-            });
-            let Some(symbol) = found else {
-                return vec![frame(module, format!("{}+{address:#x}", module.file_name()), None)];
-            };
-            let inlined = symbol.inlined.iter().rev().map(|call| (&*call.name, call.code_info.as_ref()));
-            let all = inlined.chain([(symbol.name, symbol.code_info.as_deref())]);
-            all.map(|(name, source)| frame(module, demangle(name), source)).collect()
+            let debug_info = debug_info.get_or_init(|| open_debug_info(module)).as_ref();
+            if let Some(symbol) = debug_info
+                .and_then(|info| info.find_sym(address, &FindSymOpts::CodeInfoAndInlined).ok()?.ok())
+            {
+                let inlined = symbol.inlined.iter().rev().map(|call| (&*call.name, call.code_info.as_ref()));
+                let all = inlined.chain([(symbol.name, symbol.code_info.as_deref())]);
+                return all.map(|(name, source)| frame(module, demangle(name), source)).collect();
+            }
+            let functions = functions.get_or_init(|| Table::new(&module.binary, elf::STT_FUNC));
+            let name = functions.find(&module.binary, address).map(|function| demangle(function.name));
+            vec![frame(module, name.unwrap_or_else(|| format!("{}+{address:#x}", module.file_name())), None)]
         })
     }
 
     /// The name of the variable that holds the lock at an address in memory.
     pub fn lock_name(&mut self, module: &Module, address: u64) -> Option<String> {
-        let variables = self.tables(module).variables.get_or_init(|| {
-            let mut variables = Vec::new();
-            module.binary.each_symbol(|symbol| {
-                if !symbol.is_function && symbol.size > 0 && module.binary.is_writable(symbol.address) {
-                    variables.push(Variable {
-                        address: symbol.address,
-                        size: symbol.size,
-                        name: symbol.name.into(),
-                    });
-                }
-            });
-            variables.sort_by_key(|variable| variable.address);
-            variables
-        });
-        let address = address.wrapping_sub(module.bias);
-        let variable =
-            variables[..variables.partition_point(|variable| variable.address <= address)].last()?;
-        let name = demangle(&variable.name);
-        match address - variable.address {
-            offset if offset >= variable.size => None,
-            offset if offset == 0 || variable.size <= LARGEST_LOCK => Some(name),
-            offset => Some(format!("{name}+{offset:#x}")),
-        }
+        let variables =
+            self.tables(module).variables.get_or_init(|| Table::new(&module.binary, elf::STT_OBJECT));
+        let variable = variables.find(&module.binary, address.wrapping_sub(module.bias))?;
+        let name = demangle(variable.name);
+        let is_whole = variable.offset == 0 || variable.size <= LARGEST_LOCK;
+        Some(if is_whole { name } else { format!("{name}+{:#x}", variable.offset) })
+    }
+}
+
+/// Reading DWARF takes tenths of a second, while the ring fills. It is not spent on frames that get folded away.
+fn open_debug_info(module: &Module) -> Option<ElfResolver> {
+    let elf = module.binary.elf().filter(|_| origin(module) == Origin::Native)?;
+    let is_linked = elf.gnu_debuglink().ok().flatten().is_some();
+    let has_any = elf.has_debug_symbols() || is_linked || debug_file(&module.binary).is_some();
+    has_any.then(|| ElfResolver::open(module.binary.path()).ok())?
+}
+
+fn starts_with_any(text: &str, prefixes: &[&str]) -> bool {
+    prefixes.iter().any(|prefix| text.starts_with(prefix))
+}
+
+fn origin(module: &Module) -> Origin {
+    let name = module.file_name();
+    if is_glibc(name) || starts_with_any(name, &OTHER_SYSTEM_LIBRARIES) {
+        Origin::System
+    } else if starts_with_any(name, &INTERPRETER_LIBRARIES)
+        || module.path.parent().is_some_and(|dir| dir.ends_with("lib-dynload"))
+    {
+        Origin::Interpreter
+    } else {
+        Origin::Native
     }
 }
 
 fn frame(module: &Module, function: String, source: Option<&CodeInfo>) -> Frame {
     let file = source.map(|source| source.to_path().to_string_lossy().into_owned());
-    let name = module.file_name();
-    let starts = |text: &str, prefixes: &[&str]| prefixes.iter().any(|prefix| text.starts_with(prefix));
-    let is_system = is_glibc(name)
-        || starts(name, &OTHER_SYSTEM_LIBRARIES)
-        || starts(&function, &SYSTEM_FUNCTIONS)
+    let is_runtime = starts_with_any(&function, &SYSTEM_FUNCTIONS)
         || function == "_start"
         || file.as_ref().is_some_and(|file| SYSTEM_SOURCES.iter().any(|part| file.contains(part)));
-    let is_interpreter = starts(name, &INTERPRETER_LIBRARIES)
-        || module.path.parent().is_some_and(|dir| dir.ends_with("lib-dynload"));
-    let origin = match (is_system, is_interpreter) {
-        (true, _) => Origin::System,
-        (_, true) => Origin::Interpreter,
-        _ => Origin::Native,
-    };
+    let origin = if is_runtime { Origin::System } else { origin(module) };
     let line = source.and_then(|source| source.line).filter(|line| *line != 0);
-    Frame { function, file, line, module: Some(name.to_owned()), origin }
+    Frame { function, file, line, module: Some(module.file_name().to_owned()), origin }
 }
