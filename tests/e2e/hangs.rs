@@ -6,8 +6,8 @@ use std::process::Command;
 use nix::sys::signal::Signal;
 use serde_json::Value;
 use tracer_tests::{
-    PYTHONS, Process, Recording, Scratch, Tracer, debian_python, full, python, query_value, repository, root,
-    torch_python, wait_for,
+    FakeCuda, PYTHONS, Process, Recording, Scratch, Tracer, debian_python, full, python, query_value,
+    repository, root, torch_python, wait_for,
 };
 
 const TRACER: &str = env!("CARGO_BIN_EXE_tracer");
@@ -92,9 +92,9 @@ fn script(python: &Path, library: &Path) -> impl Fn(&str, &str) -> Command {
     }
 }
 
-/// Debian's, the oldest and the newest, or all of them in a full run.
+/// Debian's and the newest, or all of them in a full run.
 fn pythons() -> Vec<PathBuf> {
-    let versions = PYTHONS.into_iter().filter(|version| full() || ["3.9", "3.14"].contains(version));
+    let versions = PYTHONS.into_iter().filter(|version| full() || *version == "3.14");
     debian_python().into_iter().chain(versions.filter_map(python)).collect()
 }
 
@@ -266,6 +266,24 @@ fn a_spinning_cuda_sync_is_a_stall_and_a_run_of_short_ones_is_not() {
 }
 
 #[test]
+fn a_stuck_sync_is_joined_to_its_kernel() {
+    let Some(cuda) = root().and_then(|()| FakeCuda::new(12)) else { return };
+    let cases = [
+        ("_Z5stuckv", "waits in cuCtxSynchronize for kernel stuck"),
+        ("ncclDevKernel_AllReduce_Sum_f32", "is in all_reduce"),
+    ];
+    let start = |(kernel, _)| {
+        let launch = format!("launch 1 {kernel} 7 {}", u64::MAX);
+        tracer().run(&["--timeout", "4s"], &cuda.program("job", &["init", &launch, "sync"]))
+    };
+    for (running, (_, phrase)) in cases.map(start).into_iter().zip(cases) {
+        let recording = running.finish();
+        assert_eq!(recording.assert_status(124).report()["verdict"], "stalled", "{}", *recording);
+        assert_says(&recording.stderr, &[phrase]);
+    }
+}
+
+#[test]
 fn a_timed_cycle_is_a_stall_with_its_timeout() {
     let Some(()) = root() else { return };
     let scratch = Scratch::new();
@@ -346,7 +364,9 @@ fn the_python_cases() {
     let (Some(()), Some(debian)) = (root(), debian_python()) else { return };
     let cases = ["gil_vs_mutex", "gil_vs_static_guard", "logging_lock_order", "pipe_full_wait"];
     check_cases(&debian, &cases);
-    for python in PYTHONS.into_iter().filter(|version| *version != "3.14t").filter_map(python) {
+    let versions =
+        if full() { &["3.9", "3.10", "3.12", "3.13", "3.14"][..] } else { &["3.9", "3.13", "3.14"] };
+    for python in versions.iter().copied().filter_map(python) {
         check_cases(&python, &[&cases[..], if full() { &[] } else { &["--mode", "dump"] }].concat());
     }
 }

@@ -78,8 +78,10 @@ impl Watchdog {
         }
         self.look(session, self.effort)?;
         let forecast = deadlock::forecast(&self.snapshot, CONFIRM_AFTER);
+        let is_new_suspicion = forecast != Verdict::Ok && self.effort == Effort::Glance;
+        let cost = if is_new_suspicion { Duration::ZERO } else { start.elapsed() };
         self.effort = if forecast == Verdict::Ok { Effort::Glance } else { Effort::Thorough };
-        self.due = Instant::now() + (start.elapsed() * INTERVAL_PER_COST).clamp(INTERVAL.start, INTERVAL.end);
+        self.due = Instant::now() + (cost * INTERVAL_PER_COST).clamp(INTERVAL.start, INTERVAL.end);
         self.flush_gpu(session, FLUSH_AFTER)?;
         if forecast != Verdict::Deadlock {
             return Ok(Vec::new());

@@ -41,20 +41,25 @@ pub enum Descriptors {
 
 impl Call<'_> {
     pub fn descriptors(&self) -> Option<Descriptors> {
-        use libc::*;
         let fd = self.args[0] as u32;
         Some(match self.number {
-            SYS_read | SYS_readv | SYS_recvfrom | SYS_recvmsg | SYS_recvmmsg => {
-                Descriptors::Transfer(fd, Direction::Read)
+            libc::SYS_read
+            | libc::SYS_readv
+            | libc::SYS_recvfrom
+            | libc::SYS_recvmsg
+            | libc::SYS_recvmmsg => Descriptors::Transfer(fd, Direction::Read),
+            libc::SYS_write
+            | libc::SYS_writev
+            | libc::SYS_sendto
+            | libc::SYS_sendmsg
+            | libc::SYS_sendmmsg => Descriptors::Transfer(fd, Direction::Write),
+            libc::SYS_poll | libc::SYS_ppoll => Descriptors::Polled(self.poll_set()?),
+            libc::SYS_restart_syscall if self.args[0] >= PAGE_SIZE => Descriptors::Polled(self.poll_set()?),
+            libc::SYS_select | libc::SYS_pselect6 => Descriptors::Polled(self.select_set()?),
+            libc::SYS_epoll_wait | libc::SYS_epoll_pwait | libc::SYS_epoll_pwait2 => {
+                Descriptors::Epoll(self.epoll_set(fd)?)
             }
-            SYS_write | SYS_writev | SYS_sendto | SYS_sendmsg | SYS_sendmmsg => {
-                Descriptors::Transfer(fd, Direction::Write)
-            }
-            SYS_poll | SYS_ppoll => Descriptors::Polled(self.poll_set()?),
-            SYS_restart_syscall if self.args[0] >= PAGE_SIZE => Descriptors::Polled(self.poll_set()?),
-            SYS_select | SYS_pselect6 => Descriptors::Polled(self.select_set()?),
-            SYS_epoll_wait | SYS_epoll_pwait | SYS_epoll_pwait2 => Descriptors::Epoll(self.epoll_set(fd)?),
-            SYS_flock | SYS_fcntl => Descriptors::Lock(fd),
+            libc::SYS_flock | libc::SYS_fcntl => Descriptors::Lock(fd),
             _ => return None,
         })
     }
@@ -122,22 +127,24 @@ impl Call<'_> {
             Err(_) => Timeout::Never,
         };
         match self.number {
-            SYS_futex => match second as c_int & FUTEX_CMD_MASK {
+            libc::SYS_futex => match second as c_int & FUTEX_CMD_MASK {
                 FUTEX_WAIT => after(fourth, 1),
                 FUTEX_LOCK_PI => until(fourth, CLOCK_REALTIME),
                 _ if second as c_int & FUTEX_CLOCK_REALTIME != 0 => until(fourth, CLOCK_REALTIME),
                 _ => until(fourth, CLOCK_MONOTONIC),
             },
-            SYS_nanosleep => after(first, 1),
-            SYS_clock_nanosleep if second as c_int & TIMER_ABSTIME != 0 => until(third, first as clockid_t),
-            SYS_clock_nanosleep | SYS_ppoll | SYS_rt_sigtimedwait => after(third, 1),
-            SYS_poll => milliseconds(third),
-            SYS_restart_syscall if first >= PAGE_SIZE && (third as c_int) < 0 => Timeout::Never,
-            SYS_restart_syscall => Timeout::Unknown,
-            SYS_select => after(fifth, 1000),
-            SYS_pselect6 => after(fifth, 1),
-            SYS_epoll_wait | SYS_epoll_pwait => milliseconds(fourth),
-            SYS_epoll_pwait2 | SYS_semtimedop => after(fourth, 1),
+            libc::SYS_nanosleep => after(first, 1),
+            libc::SYS_clock_nanosleep if second as c_int & TIMER_ABSTIME != 0 => {
+                until(third, first as clockid_t)
+            }
+            libc::SYS_clock_nanosleep | libc::SYS_ppoll | libc::SYS_rt_sigtimedwait => after(third, 1),
+            libc::SYS_poll => milliseconds(third),
+            libc::SYS_restart_syscall if first >= PAGE_SIZE && (third as c_int) < 0 => Timeout::Never,
+            libc::SYS_restart_syscall => Timeout::Unknown,
+            libc::SYS_select => after(fifth, 1000),
+            libc::SYS_pselect6 => after(fifth, 1),
+            libc::SYS_epoll_wait | libc::SYS_epoll_pwait => milliseconds(fourth),
+            libc::SYS_epoll_pwait2 | libc::SYS_semtimedop => after(fourth, 1),
             _ => Timeout::Never,
         }
     }
