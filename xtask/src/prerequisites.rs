@@ -25,6 +25,7 @@ const FOLDERS: &[(&str, Recipe)] = &[
     ("python-3.14", Recipe::Conda(&["python=3.14"])),
     ("python-3.14t", Recipe::Conda(&["python=3.14", "python-freethreading"])),
     ("torch", Recipe::Conda(&["python=3.11", "pytorch-cpu", "libblas=*=*openblas"])),
+    ("pytest", Recipe::Pip(&["pytest==9.2.0", "markdown-it-py==4.4.0"])),
     // NVIDIA's headers and libraries. Those of CUDA 13 include the `crt` headers that all three need.
     (
         "cuda-11",

@@ -9,11 +9,11 @@ use super::tally::{Amount, LockUse, add, scale, sum};
 use super::{Report, frames};
 use crate::model::{Frame, WaitKind};
 
-const SECOND_NS: u64 = 1_000_000_000;
+pub(super) const SECOND_NS: u64 = 1_000_000_000;
 /// Two runs of one program differ by about this much.
 const LEAST_PERCENT: u64 = 10;
 /// Time lost must also move by this much in each second, or a wait of microseconds that doubled would be news.
-const LEAST_NS_PER_SECOND: u64 = 5_000_000;
+pub(super) const LEAST_NS_PER_SECOND: u64 = 5_000_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Subject {

@@ -8,6 +8,9 @@ pub mod deadlock;
 pub mod diff;
 mod findings;
 pub mod frames;
+pub mod gates;
+pub mod interruption;
+pub mod pytest;
 #[cfg(test)]
 pub mod script;
 pub mod tally;
@@ -23,6 +26,8 @@ use tally::{Tables, Tallies};
 pub struct Analysis {
     tallies: Tallies,
     detectors: Vec<Box<dyn Detector>>,
+    interruption: interruption::Watch,
+    tests: pytest::Tests,
 }
 
 /// Everything that is known about a recording. Each output format is a view of this.
@@ -31,11 +36,19 @@ pub struct Report {
     /// Deadlocks, then stalls, then the rest by time lost.
     pub findings: Vec<Finding>,
     pub tables: Tables,
+    pub interrupted: Option<interruption::Interrupted>,
+    /// Empty until [`gates::Gates::judge`] fills it in.
+    pub judgement: gates::Judgement,
 }
 
 impl Default for Analysis {
     fn default() -> Self {
-        Self { tallies: Tallies::default(), detectors: findings::detectors() }
+        Self {
+            tallies: Tallies::default(),
+            detectors: findings::detectors(),
+            interruption: Default::default(),
+            tests: Default::default(),
+        }
     }
 }
 
@@ -43,6 +56,8 @@ impl Analysis {
     /// Takes the next event, which `catalog` must have learned already.
     pub fn observe(&mut self, event: &Event, catalog: &Catalog) {
         self.tallies.observe(event, catalog);
+        self.interruption.observe(event);
+        self.tests.observe(event, catalog);
         for detector in &mut self.detectors {
             detector.observe(event, catalog);
         }
@@ -53,8 +68,10 @@ impl Analysis {
         let facts = Facts { catalog, tables: &tables, hangs: &hangs.findings };
         let mut others: Vec<Finding> = self.detectors.iter().flat_map(|each| each.findings(&facts)).collect();
         others.sort_by_key(|finding| (std::cmp::Reverse(finding.lost_ns), finding.kind));
+        others.iter_mut().for_each(|finding| finding.test = self.tests.name(finding, catalog));
         let mut findings = hangs.findings;
         findings.append(&mut others);
-        Report { verdict: hangs.verdict, findings, tables }
+        let interrupted = self.interruption.interrupted;
+        Report { verdict: hangs.verdict, findings, tables, interrupted, judgement: Default::default() }
     }
 }

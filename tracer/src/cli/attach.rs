@@ -45,7 +45,7 @@ impl Attach {
             && pids.iter().any(|pid| recorder.is_alive(*pid))
             && !std::iter::from_fn(|| signals.next()).any(|received| ends_recording(received.signal))
         {
-            if self.recording.handle(&recorder.step(&signals)?) {
+            if self.recording.step(&mut recorder, &signals, &results)? {
                 break;
             }
         }

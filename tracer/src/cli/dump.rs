@@ -1,12 +1,13 @@
 //! `tracer dump`
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use clap::Args;
 
-use super::outputs::{self, Json};
+use super::ci::{BudgetFlags, CiFlags};
+use super::report::open_output;
 use crate::analysis::Analysis;
 use crate::analysis::deadlock::STALL_AFTER;
 use crate::capture::clock;
@@ -31,12 +32,17 @@ pub struct Dump {
     /// Also write the diagnosis as JSON, where - means stdout
     #[arg(long, value_name = "FILE")]
     json: Option<PathBuf>,
+    #[command(flatten)]
+    ci: CiFlags,
 }
 
 impl Dump {
     pub fn execute(self) -> Result<u8> {
         let pids = self.pids.iter().map(|pid| identity::traceable(*pid)).collect::<Result<Vec<_>>>()?;
-        let json = Json::open(&Caller::detect()?, self.json.as_deref())?;
+        let (caller, no_budgets) = (Caller::detect()?, BudgetFlags::default());
+        let open = |path: Option<&Path>| open_output(&caller, path, &self.ci.inputs(&no_budgets));
+        let (ci, json) = (self.ci.open(&no_budgets, open)?, open(self.json.as_deref())?);
+        let stdout_is_taken = ci.takes_stdout(json.is_stdout().into())?;
         let mut session = Session::new(None)?;
         session.adopt(&pids)?;
         let mut watchdog = Watchdog::new();
@@ -54,11 +60,12 @@ impl Dump {
         for event in events.filter(|event| !matches!(event, Event::Sample(_) | Event::GilHold(_))) {
             analysis.observe(&event, catalog);
         }
-        let report = analysis.report(catalog);
+        let mut report = analysis.report(catalog);
+        let status = ci.judge(&mut report);
         let mut text = report::diagnosis(&diagnosis, watchdog.snapshot(), &report.tables.coverage);
         for finding in report.findings.iter().filter(|finding| finding.kind == FindingKind::Profiler) {
             text = format!("{text}\n{}", report::finding(finding));
         }
-        outputs::publish_as(&text, &report, json, false)
+        ci.publish(&text, &report, json, stdout_is_taken).map(|()| status)
     }
 }

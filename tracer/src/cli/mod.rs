@@ -1,6 +1,7 @@
 //! The command line, with one file for each command.
 
 mod attach;
+mod ci;
 mod diff;
 mod doctor;
 mod dump;
@@ -20,6 +21,7 @@ use crate::record::say;
 /// The exit statuses of the tracer's own. Wrong usage is 2.
 mod status {
     pub const OK: u8 = 0;
+    pub const GATE_FAILED: u8 = 122;
     pub const DEADLOCK: u8 = 123;
     pub const TIMED_OUT: u8 = 124;
     pub const FAILED: u8 = 125;

@@ -5,13 +5,11 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
-use super::status;
 use crate::analysis::Report;
 use crate::launch::{Caller, Output};
-use crate::model::Verdict;
 use crate::report;
 
-/// The JSON report's file, opened before any work is done.
+/// The JSON report's file or another, opened before any work is done.
 pub struct Json(Option<(PathBuf, Output)>);
 
 impl Json {
@@ -49,16 +47,4 @@ pub fn print(text: &str, stdout_is_taken: bool) -> Result<()> {
         io::stdout().write_all(text.as_bytes())
     };
     unless_closed(written).context("cannot print the report")
-}
-
-/// Writes the report in both forms, and returns the exit status that it calls for.
-pub fn publish(report: &Report, json: Json, stdout_is_taken: bool) -> Result<u8> {
-    publish_as(&report::text(report), report, json, stdout_is_taken)
-}
-
-/// The same, with a text of the command's own.
-pub fn publish_as(text: &str, report: &Report, json: Json, stdout_is_taken: bool) -> Result<u8> {
-    let printed = print(text, stdout_is_taken || json.is_stdout());
-    json.write(report).and(printed)?;
-    Ok(if report.verdict == Verdict::Deadlock { status::DEADLOCK } else { status::OK })
 }

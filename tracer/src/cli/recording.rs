@@ -5,14 +5,17 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use clap::{Args, ValueEnum};
 use nix::sys::signal::Signal;
 
+use super::ci::{BudgetFlags, Ci, CiFlags};
 use super::outputs::{self, Json};
+use super::report::{open_output, spare};
+use super::status;
 use crate::capture::probes::ProbeOptions;
-use crate::launch::{Caller, Output};
-use crate::model::{Finding, Pid};
+use crate::launch::{Caller, Output, Signals};
+use crate::model::{Interrupt, Pid};
 use crate::record::{Recorder, host_name, say};
 use crate::report;
 
@@ -27,11 +30,21 @@ pub struct RecordingFlags {
     /// Stop recording after this time, such as 10s or 2m
     #[arg(short, long, value_name = "TIME", value_parser = parse_duration)]
     duration: Option<Duration>,
+    /// Report where the job is, with status 124, if it still runs after this time. `run` then ends it
+    #[arg(long, value_name = "TIME", value_parser = parse_duration, conflicts_with = "duration")]
+    pub timeout: Option<Duration>,
+    /// The same once no thread has made progress for this time. Waking on a timer is no progress
+    #[arg(long, value_name = "TIME", value_parser = parse_duration)]
+    stall: Option<Duration>,
     /// What to do when a deadlock is confirmed
     #[arg(long, value_name = "ACTION", value_enum, default_value_t = OnDeadlock::End)]
     on_deadlock: OnDeadlock,
     #[command(flatten)]
     pub probes: ProbeOptions,
+    #[command(flatten)]
+    ci: CiFlags,
+    #[command(flatten)]
+    budgets: BudgetFlags,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -54,6 +67,8 @@ pub fn parse_duration(text: &str) -> Result<Duration, String> {
 pub struct Results {
     pub trace_path: PathBuf,
     json: Json,
+    ci: Ci,
+    stdout_is_taken: bool,
 }
 
 impl RecordingFlags {
@@ -62,26 +77,37 @@ impl RecordingFlags {
         let values =
             [("{host}", host_name()), ("{rank}", rank.unwrap_or(0).to_string()), ("{pid}", pid.to_string())];
         let trace_path = expand(&self.output, &values);
-        let json_path = self.json.as_deref().map(|path| expand(path, &values));
-        ensure!(
-            !(Output::means_stdout(&trace_path) && json_path.as_deref().is_some_and(Output::means_stdout)),
-            "-o and --json name the same file. Give each its own"
-        );
+        let inputs = self.ci.inputs(&self.budgets);
+        let open = |path: Option<&Path>| {
+            open_output(caller, path.map(|path| expand(path, &values)).as_deref(), &inputs)
+        };
+        spare(&trace_path, &inputs)?;
         let trace = caller.create_output(&trace_path)?;
-        Ok((trace, Results { json: Json::open(caller, json_path.as_deref())?, trace_path }))
+        let (ci, json) = (self.ci.open(&self.budgets, open)?, open(self.json.as_deref())?);
+        let on_stdout = usize::from(Output::means_stdout(&trace_path)) + usize::from(json.is_stdout());
+        Ok((trace, Results { stdout_is_taken: ci.takes_stdout(on_stdout)?, trace_path, json, ci }))
     }
 
     pub fn ends_on_deadlock(&self) -> bool {
         self.on_deadlock == OnDeadlock::End
     }
 
-    /// Returns whether `deadlocks` end the recording, so that its report shows them. If not, prints them.
-    pub fn handle(&self, deadlocks: &[Finding]) -> bool {
-        for deadlock in deadlocks.iter().filter(|_| !self.ends_on_deadlock()) {
+    /// Records for a moment. Returns whether the job has hung, by a deadlock or by a limit, which ends the recording.
+    pub fn step(&self, recorder: &mut Recorder, signals: &Signals, results: &Results) -> Result<bool> {
+        for deadlock in recorder.step(signals)?.iter().filter(|deadlock| !results.ci.suppresses(deadlock)) {
+            if self.ends_on_deadlock() {
+                return Ok(true);
+            }
             // The report will have it again.
             let _ = outputs::print(&(report::finding(deadlock) + "\n"), true);
         }
-        self.ends_on_deadlock() && !deadlocks.is_empty()
+        let reached =
+            |limit: Option<Duration>, time| Some(limit.filter(|limit| time >= *limit)?.as_nanos() as u64);
+        let stall = reached(self.stall, recorder.quiet_for()).map(Interrupt::Stall);
+        match stall.or(reached(self.timeout, recorder.elapsed()).map(Interrupt::Timeout)) {
+            Some(cause) => recorder.interrupt(cause).map(|()| true),
+            None => Ok(false),
+        }
     }
 
     pub fn time_is_up(&self, recorder: &Recorder) -> bool {
@@ -109,9 +135,18 @@ pub fn ends_recording(signal: Signal) -> bool {
 impl Results {
     /// Ends the recording and publishes its report. Returns the exit status that the report calls for.
     pub fn conclude(self, recorder: Recorder, stdout_is_taken: bool) -> Result<u8> {
-        let report = recorder.finish()?;
-        let status =
-            outputs::publish(&report, self.json, stdout_is_taken || Output::means_stdout(&self.trace_path))?;
+        let mut report = recorder.finish()?;
+        let is_late = report.interrupted.as_ref().is_some_and(|it| !matches!(it.cause, Interrupt::Signal(_)));
+        let status = match self.ci.judge(&mut report) {
+            status::OK | status::GATE_FAILED if is_late => status::TIMED_OUT,
+            status => status,
+        };
+        self.ci.publish(
+            &report::text(&report),
+            &report,
+            self.json,
+            stdout_is_taken || self.stdout_is_taken,
+        )?;
         say(format_args!("wrote {}. Open it at https://ui.perfetto.dev", self.trace_path.display()));
         Ok(status)
     }

@@ -7,7 +7,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 use clap::Args;
 
-use super::outputs::{self, Json};
+use super::ci::{BudgetFlags, CiFlags};
+use super::outputs::Json;
 use crate::analysis::{self, Analysis};
 use crate::launch::Caller;
 use crate::model::Catalog;
@@ -35,6 +36,10 @@ pub struct Report {
     /// Leave idling out of those three: sleeps, I/O, joins and waits for work
     #[arg(long, requires = "export")]
     only_locks: bool,
+    #[command(flatten)]
+    ci: CiFlags,
+    #[command(flatten)]
+    budgets: BudgetFlags,
 }
 
 type Format = fn(&[WaitStack], &mut dyn Write) -> io::Result<()>;
@@ -43,7 +48,10 @@ impl Report {
     pub fn execute(self) -> Result<u8> {
         let events = Reader::open(&self.trace)?;
         let caller = Caller::detect()?;
-        let open = |path: &Option<PathBuf>| open_output(&caller, path.as_deref(), &[&self.trace]);
+        let mut inputs = self.ci.inputs(&self.budgets);
+        inputs.push(&self.trace);
+        let ci = self.ci.open(&self.budgets, |path| open_output(&caller, path, &inputs))?;
+        let open = |path: &Option<PathBuf>| open_output(&caller, path.as_deref(), &inputs);
         let json = open(&self.json)?;
         let exports: [(Json, Format); 3] = [
             (open(&self.flamegraph)?, export::flamegraph),
@@ -51,16 +59,14 @@ impl Report {
             (open(&self.pprof)?, export::pprof),
         ];
         let on_stdout = exports.iter().filter(|(output, _)| output.is_stdout()).count();
-        ensure!(
-            on_stdout + usize::from(json.is_stdout()) <= 1,
-            "only one output can go to stdout: name a file"
-        );
+        let stdout_is_taken = ci.takes_stdout(on_stdout + usize::from(json.is_stdout()))?;
 
-        let (report, catalog) = analyze(events)?;
+        let (mut report, catalog) = analyze(events)?;
         for (output, format) in exports {
             output.write_with(|out| format(&export::wait_stacks(&report, &catalog, self.only_locks), out))?;
         }
-        outputs::publish(&report, json, on_stdout > 0)
+        let status = ci.judge(&mut report);
+        ci.publish(&crate::report::text(&report), &report, json, stdout_is_taken).map(|()| status)
     }
 }
 
@@ -74,12 +80,21 @@ pub(super) fn analyze(events: Reader) -> Result<(analysis::Report, Catalog)> {
     Ok((analysis.report(&catalog), catalog))
 }
 
-/// Opens an output, unless it is one of the traces that are being read.
-pub(super) fn open_output(caller: &Caller, path: Option<&Path>, traces: &[&Path]) -> Result<Json> {
-    let identity = |path: &Path| path.metadata().ok().map(|file| (file.dev(), file.ino()));
-    if let Some((path, output)) = path.and_then(|path| Some((path, identity(path)?))) {
-        let is_trace = traces.iter().any(|trace| identity(trace) == Some(output));
-        ensure!(!is_trace, "writing {} would destroy the trace: name another file", path.display());
-    }
+/// Opens an output, unless it is one of the files that are being read.
+pub(super) fn open_output(caller: &Caller, path: Option<&Path>, inputs: &[&Path]) -> Result<Json> {
+    path.map_or(Ok(()), |path| spare(path, inputs))?;
     Json::open(caller, path)
+}
+
+pub(super) fn spare(output: &Path, inputs: &[&Path]) -> Result<()> {
+    let identity =
+        |path: &Path| path.metadata().ok().filter(|it| it.is_file()).map(|it| (it.dev(), it.ino()));
+    let is_input =
+        identity(output).is_some_and(|file| inputs.iter().any(|input| identity(input) == Some(file)));
+    ensure!(
+        !is_input,
+        "writing {} would destroy the trace or other input: name another file",
+        output.display()
+    );
+    Ok(())
 }

@@ -2,16 +2,17 @@
 
 use std::ffi::{OsStr, OsString};
 use std::os::fd::AsFd;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use anyhow::Result;
 use clap::Args;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
-use super::recording::{RecordingFlags, Results, ends_recording, parse_duration};
+use super::recording::{RecordingFlags, Results, ends_recording};
 use super::status;
 use crate::capture::gpu::{GpuCapture, GpuOptions};
-use crate::launch::{Caller, Job, Output, Signals, named_files};
+use crate::launch::{Caller, Job, Signals, named_files};
+use crate::model::Interrupt;
 use crate::record::{Recorder, Session, StatusLine, say};
 use crate::target::identity;
 
@@ -19,7 +20,7 @@ use crate::target::identity;
 ///
 /// Under sudo the command runs as you, with your environment. It keeps stdin, stdout, its signals and its exit
 /// status, and the report goes to stderr. If recording ends first, the tracer still waits for the command.
-/// A deadlock ends the recording and the command, with status 123.
+/// A deadlock ends the recording and the command, with status 123, and --timeout and --stall do so with 124.
 #[derive(Args)]
 #[command(after_help = "Example:\n  sudo tracer run -o train.pftrace -- python train.py")]
 pub struct Run {
@@ -27,9 +28,6 @@ pub struct Run {
     recording: RecordingFlags,
     #[command(flatten)]
     gpu: GpuOptions,
-    /// Report on the command and then end it, with status 124, if it still runs after this time
-    #[arg(long, value_name = "TIME", value_parser = parse_duration, conflicts_with = "duration")]
-    timeout: Option<Duration>,
     /// The command and its arguments
     #[arg(required = true, trailing_var_arg = true)]
     command: Vec<OsString>,
@@ -56,64 +54,72 @@ impl Run {
             return Ok(failure.status);
         }
 
-        let started = Instant::now();
+        let deadline = self.recording.timeout.and_then(|timeout| Instant::now().checked_add(timeout));
 
-        // From here on the job runs, and no failure of the tracer's may end it.
-        let own_status = self.record(session, trace, results, &mut job, &signals).unwrap_or_else(|error| {
+        // From here on the job runs, and no failure of the tracer's may end it unless it has hung.
+        let mut has_hung = false;
+        let record = || {
+            let mut recorder = Recorder::new(session, trace.begin()?, StatusLine::new());
+            has_hung = self.record(&mut recorder, &results, &mut job, &signals)?;
+            results.conclude(recorder, true)
+        };
+        let own_status = record().unwrap_or_else(|error: anyhow::Error| {
             say(format_args!("{error:#}"));
             status::FAILED
         });
-        let is_late = self.timeout.is_some_and(|timeout| started.elapsed() >= timeout);
-        if own_status == status::TIMED_OUT
-            || own_status == status::DEADLOCK && (is_late || self.recording.ends_on_deadlock())
-        {
+        has_hung |= own_status == status::DEADLOCK && self.recording.ends_on_deadlock();
+        let job_status = if has_hung { None } else { wait_for(&mut job, &signals, deadline) };
+        if job_status.is_none() {
+            say("ending the command and all that it started");
             job.end_tree()?;
-            return Ok(own_status);
         }
-        let job_status = wait_for(&mut job, &signals);
-        Ok(if own_status == status::OK { job_status } else { own_status })
+        Ok(match (own_status, job_status) {
+            (status::OK | status::GATE_FAILED, None) => status::TIMED_OUT,
+            (status::OK, Some(job_status)) => job_status,
+            _ => own_status,
+        })
     }
 
+    /// Returns whether the recording ends because the job has hung.
     fn record(
         &self,
-        session: Session,
-        trace: Output,
-        results: Results,
+        recorder: &mut Recorder,
+        results: &Results,
         job: &mut Job,
         signals: &Signals,
-    ) -> Result<u8> {
-        let mut recorder = Recorder::new(session, trace.begin()?, StatusLine::new());
-        let (mut is_over, mut timed_out) = (false, false);
-        while !is_over && !timed_out && !self.recording.time_is_up(&recorder) && job.try_wait().is_none() {
-            is_over = self.recording.handle(&recorder.step(signals)?);
-            timed_out = self.timeout.is_some_and(|timeout| recorder.elapsed() >= timeout);
+    ) -> Result<bool> {
+        loop {
+            // This comes first, so that a signal which has ended the job too is not missed.
+            let mut is_over = job.try_wait().is_some() || self.recording.time_is_up(recorder);
             while let Some(received) = signals.next() {
                 is_over |= ends_recording(received.signal);
                 // Once the job has the signal, it is too late to see where it was stuck.
-                let diagnosed = if is_over { recorder.diagnose() } else { Ok(()) };
+                let diagnosed = match (ends_recording(received.signal), received.from_terminal) {
+                    (false, _) => Ok(()),
+                    (true, true) => recorder.diagnose(),
+                    (true, false) => recorder.interrupt(Interrupt::Signal(received.signal.to_string())),
+                };
                 job.forward(received);
                 diagnosed?;
             }
+            if is_over || self.recording.step(recorder, signals, results)? {
+                return Ok(!is_over);
+            }
         }
-        let own_status = results.conclude(recorder, true)?;
-        let timed_out = timed_out && job.try_wait().is_none();
-        if timed_out {
-            say("the command reached --timeout, and is being ended");
-        }
-        Ok(if timed_out && own_status != status::DEADLOCK { status::TIMED_OUT } else { own_status })
     }
 }
 
-/// Passes signals on until the command ends, and returns its status.
-fn wait_for(job: &mut Job, signals: &Signals) -> u8 {
+/// Passes signals on until the command ends, and returns its status. It gives up at `deadline`.
+fn wait_for(job: &mut Job, signals: &Signals, deadline: Option<Instant>) -> Option<u8> {
     loop {
         while let Some(received) = signals.next() {
             job.forward(received);
         }
-        if let Some(status) = job.try_wait() {
+        let status = job.try_wait();
+        if status.is_some() || deadline.is_some_and(|deadline| Instant::now() >= deadline) {
             return status;
         }
         // However it ends, it is time to look.
-        let _ = poll(&mut [PollFd::new(signals.as_fd(), PollFlags::POLLIN)], PollTimeout::NONE);
+        let _ = poll(&mut [PollFd::new(signals.as_fd(), PollFlags::POLLIN)], PollTimeout::from(100_u8));
     }
 }

@@ -50,6 +50,8 @@ pub enum Event {
     Snapshot(Snapshot),
     /// Each deadlock when it is confirmed, and the state of the job when recording ends.
     Diagnosis(Diagnosis),
+    Interruption(Interruption),
+    Test(RunningTest),
     Notice(Notice),
     /// Repeated at intervals while a process has any, and once more when it has none.
     Hooks(Hooks),
@@ -74,6 +76,9 @@ pub struct Recording {
     pub tracer_version: String,
     /// The CPU time that one [`Sample`] stands for.
     pub sample_period_ns: u64,
+    /// Whether every lock was probed.
+    #[serde(default)]
+    pub is_deep: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -28,6 +28,51 @@ pub enum FindingKind {
     Straggler,
 }
 
+impl FindingKind {
+    pub const ALL: [Self; 9] = [
+        Self::Deadlock,
+        Self::Stall,
+        Self::LockContention,
+        Self::GilContention,
+        Self::BlockingUnderGil,
+        Self::LockOrder,
+        Self::Profiler,
+        Self::GpuIdle,
+        Self::Straggler,
+    ];
+
+    /// As the JSON report and the command line spell it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Deadlock => "deadlock",
+            Self::Stall => "stall",
+            Self::LockContention => "lock_contention",
+            Self::GilContention => "gil_contention",
+            Self::BlockingUnderGil => "blocking_under_gil",
+            Self::LockOrder => "lock_order",
+            Self::Profiler => "profiler",
+            Self::GpuIdle => "gpu_idle",
+            Self::Straggler => "straggler",
+        }
+    }
+
+    pub fn is_hang(self) -> bool {
+        matches!(self, Self::Deadlock | Self::Stall)
+    }
+}
+
+impl std::str::FromStr for FindingKind {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let name = text.to_lowercase().replace('-', "_");
+        let unknown = || {
+            format!("{text:?} is no kind of finding: choose from {}", Self::ALL.map(Self::name).join(", "))
+        };
+        Self::ALL.into_iter().find(|kind| kind.name() == name).ok_or_else(unknown)
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Finding {
     pub kind: FindingKind,
@@ -38,6 +83,9 @@ pub struct Finding {
     pub threads: Vec<Participant>,
     /// The time that it cost, by which findings are ranked.
     pub lost_ns: Option<u64>,
+    /// The pytest test in which it arose.
+    #[serde(default)]
+    pub test: Option<String>,
 }
 
 /// A thread's part in a finding.

@@ -1,5 +1,6 @@
 //! Runs the pipeline on a live job: from the kernel, through the resolver, into the trace and the analyses.
 
+mod progress;
 mod session;
 mod status;
 mod watchdog;
@@ -11,11 +12,13 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use nix::poll::{PollFd, PollFlags, poll};
 
+use self::progress::Progress;
 pub use self::session::{Session, host_name};
 pub use self::status::{StatusLine, say};
 pub use self::watchdog::Watchdog;
 use crate::analysis::{Analysis, Report};
-use crate::model::{Event, Finding, Pid};
+use crate::capture::clock;
+use crate::model::{Event, Finding, Interrupt, Pid};
 use crate::trace::Writer;
 
 /// The longest that the recorder sleeps. The target's code and names are best read while they exist.
@@ -33,6 +36,9 @@ pub struct Recorder {
     writer: Writer<File>,
     analysis: Analysis,
     watchdog: Watchdog,
+    progress: Progress,
+    /// Whether the last step left the watchdog out for a signal's sake.
+    has_deferred: bool,
     has_last_diagnosis: bool,
     status: StatusLine,
     started: Instant,
@@ -48,6 +54,8 @@ impl Recorder {
             writer,
             analysis: Analysis::default(),
             watchdog: Watchdog::new(),
+            progress: Progress::default(),
+            has_deferred: false,
             has_last_diagnosis: false,
             status,
             started: now,
@@ -58,6 +66,11 @@ impl Recorder {
 
     pub fn elapsed(&self) -> Duration {
         self.started.elapsed()
+    }
+
+    /// For how long no thread has made progress.
+    pub fn quiet_for(&self) -> Duration {
+        self.progress.quiet_for()
     }
 
     pub fn is_alive(&self, pid: Pid) -> bool {
@@ -71,13 +84,16 @@ impl Recorder {
             [self.session.kernel.as_fd(), signals.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
         // However it ends, it is time to look.
         let _ = poll(&mut sources, TICK_MS);
+        // The job may have the same signal, and a snapshot of it dying would replace one that shows its hang.
+        self.has_deferred = sources[1].any() == Some(true) && !self.has_deferred;
         self.session.pump()?;
         if self.session.gpu.as_ref().is_some_and(|gpu| gpu.needs_diagnosis()) {
             let diagnosis = self.watchdog.examine(&mut self.session, LOOK_BEFORE_INJECTING)?;
             self.session.gpu.iter_mut().for_each(|gpu| gpu.clear_for_injection(&diagnosis));
         }
-        let deadlocks = self.watchdog.step(&mut self.session)?;
+        let deadlocks = if self.has_deferred { Vec::new() } else { self.watchdog.step(&mut self.session)? };
         self.deliver()?;
+        self.progress.tick(clock::now(), self.watchdog.snapshot(), self.session.resolver.take_input());
         if self.flushed.elapsed() >= FLUSH_INTERVAL {
             self.flushed = Instant::now();
             self.session.count_losses();
@@ -102,6 +118,14 @@ impl Recorder {
         Ok(())
     }
 
+    /// The same, for a recording that `cause` ends before its job has.
+    pub fn interrupt(&mut self, cause: Interrupt) -> Result<()> {
+        if !std::mem::replace(&mut self.has_last_diagnosis, true) {
+            self.watchdog.interrupt(&mut self.session, cause, LAST_LOOK)?;
+        }
+        Ok(())
+    }
+
     fn deliver(&mut self) -> Result<()> {
         let (events, catalog) = self.session.resolver.drain_events();
         for event in events {
@@ -111,6 +135,7 @@ impl Recorder {
                 _ => {}
             }
             self.watchdog.observe(&event);
+            self.progress.observe(&event);
             self.writer.write(&event, catalog).context(WRITE_FAILED)?;
             self.analysis.observe(&event, catalog);
         }

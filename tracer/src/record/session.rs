@@ -63,6 +63,7 @@ impl Session {
             host: host_name(),
             tracer_version: env!("CARGO_PKG_VERSION").to_owned(),
             sample_period_ns: SAMPLE_PERIOD.as_nanos() as u64,
+            is_deep,
         }));
         Ok(session)
     }

@@ -1,6 +1,6 @@
 //! Looks for hangs by taking snapshots: now and then during a recording, and closely for a verdict.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 use super::Session;
 use super::session::SAMPLE_PERIOD;
 use crate::analysis::deadlock::{self, STALL_AFTER};
-use crate::analysis::frames;
+use crate::analysis::{frames, interruption};
 use crate::model::*;
 use crate::resolve::{Camera, Effort};
 
@@ -26,6 +26,8 @@ const FLUSH_AFTER: Duration = Duration::from_secs(10);
 pub struct Watchdog {
     camera: Camera,
     snapshot: Snapshot,
+    /// The test that each process was in at the last snapshot.
+    tests: BTreeMap<Pid, String>,
     due: Instant,
     effort: Effort,
     /// The threads of the deadlocks that have been announced.
@@ -42,6 +44,7 @@ impl Watchdog {
         Self {
             camera: Camera::default(),
             snapshot: Snapshot::default(),
+            tests: BTreeMap::new(),
             due: Instant::now(),
             effort: Effort::Glance,
             deadlocked: BTreeSet::new(),
@@ -86,7 +89,7 @@ impl Watchdog {
         if forecast != Verdict::Deadlock {
             return Ok(Vec::new());
         }
-        let diagnosis = deadlock::diagnose(&self.snapshot);
+        let diagnosis = self.diagnose();
         let is_new = |finding: &&Finding| {
             finding.kind == FindingKind::Deadlock
                 && !finding.threads.iter().any(|part| self.deadlocked.contains(&part.thread))
@@ -103,6 +106,42 @@ impl Watchdog {
 
     /// Watches until the verdict is clear or `patience` is spent, and emits it after its snapshot.
     pub fn examine(&mut self, session: &mut Session, patience: Duration) -> Result<Diagnosis> {
+        let diagnosis = self.watch(session, patience)?;
+        self.emit(session, diagnosis.clone());
+        Ok(diagnosis)
+    }
+
+    /// The same for a recording that `cause` ends before its job has.
+    pub fn interrupt(&mut self, session: &mut Session, cause: Interrupt, patience: Duration) -> Result<()> {
+        let (snapshot, tests, earlier) = (self.snapshot.clone(), self.tests.clone(), self.diagnose());
+        let mut diagnosis = self.watch(session, patience)?;
+        // A runner signals the whole process group, so the job may be gone before it can be looked at.
+        let is_dying = snapshot.processes.iter().any(|process| self.snapshot.process(process.pid).is_none());
+        if matches!(cause, Interrupt::Signal(_)) && is_dying && earlier.verdict >= diagnosis.verdict {
+            (self.snapshot, self.tests, diagnosis) = (snapshot, tests, earlier);
+        }
+        let test = self.test_of(&interruption::participants(&self.snapshot));
+        if let (Interrupt::Stall(ns), Verdict::Ok) = (&cause, diagnosis.verdict) {
+            let standstill = interruption::standstill(&self.snapshot, *ns);
+            diagnosis.findings.extend(standstill.map(|finding| Finding { test: test.clone(), ..finding }));
+            diagnosis.verdict = Verdict::Stalled;
+        }
+        self.emit(session, diagnosis);
+        session.resolver.emit(Event::Interruption(Interruption { time: self.snapshot.time, cause, test }));
+        Ok(())
+    }
+
+    fn diagnose(&self) -> Diagnosis {
+        let mut diagnosis = deadlock::diagnose(&self.snapshot);
+        diagnosis.findings.iter_mut().for_each(|finding| finding.test = self.test_of(&finding.threads));
+        diagnosis
+    }
+
+    fn test_of(&self, threads: &[Participant]) -> Option<String> {
+        threads.iter().find_map(|part| self.tests.get(&part.thread.pid)).cloned()
+    }
+
+    fn watch(&mut self, session: &mut Session, patience: Duration) -> Result<Diagnosis> {
         // The first look is slow, since it reads symbols, and so it finds many threads moved.
         self.look(session, Effort::Thorough)?;
         let has_no_stack = |thread: &ThreadSnapshot| thread.stack.is_empty();
@@ -130,9 +169,7 @@ impl Watchdog {
             self.look(session, Effort::Thorough)?;
         }
         self.flush_gpu(session, STALL_AFTER)?;
-        let diagnosis = deadlock::diagnose(&self.snapshot);
-        self.emit(session, diagnosis.clone());
-        Ok(diagnosis)
+        Ok(self.diagnose())
     }
 
     pub fn snapshot(&self) -> &Snapshot {
@@ -184,6 +221,7 @@ impl Watchdog {
             });
         }
         deadlock::confirm(&self.snapshot, &mut snapshot);
+        self.tests = session.resolver.running_tests(snapshot.time);
         self.snapshot = snapshot;
         Ok(())
     }

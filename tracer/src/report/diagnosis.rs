@@ -8,7 +8,7 @@ use super::terminal::{line, paragraph};
 use super::text::notes;
 use crate::analysis::tally::Coverage;
 use crate::analysis::{deadlock, words};
-use crate::model::{Diagnosis, ProcessSnapshot, Snapshot, ThreadId, ThreadSnapshot};
+use crate::model::{Diagnosis, Finding, ProcessSnapshot, Snapshot, ThreadId, ThreadSnapshot};
 
 /// A group names this many of its threads.
 const MOST_NAMES: usize = 4;
@@ -31,19 +31,24 @@ pub fn diagnosis(diagnosis: &Diagnosis, snapshot: &Snapshot, coverage: &Coverage
         line(&mut out, 0, &format!("No deadlock and no stall among {threads}."));
         out.push('\n');
     }
-    let participants = diagnosis.findings.iter().flat_map(|finding| &finding.threads);
+    other_threads(&mut out, &diagnosis.findings, snapshot);
+    out.pop();
+    notes(&mut out, coverage);
+    out
+}
+
+/// The threads that have no part in `findings`.
+pub fn other_threads(out: &mut String, findings: &[Finding], snapshot: &Snapshot) {
+    let participants = findings.iter().flat_map(|finding| &finding.threads);
     let shown: BTreeSet<ThreadId> = participants.map(|participant| participant.thread).collect();
     for process in &snapshot.processes {
         let own = snapshot.threads.iter().filter(|thread| thread.id.pid == process.pid);
         let (above, others): (Vec<_>, Vec<_>) = own.partition(|thread| shown.contains(&thread.id));
         if !others.is_empty() {
             let title = if above.is_empty() { "Threads" } else { "Other threads" };
-            threads(&mut out, title, process, &groups(snapshot, others));
+            threads(out, title, process, &groups(snapshot, others));
         }
     }
-    out.pop();
-    notes(&mut out, coverage);
-    out
 }
 
 fn groups<'a>(snapshot: &Snapshot, threads: Vec<&'a ThreadSnapshot>) -> Vec<Group<'a>> {

@@ -54,7 +54,13 @@ pub fn stack_lines(out: &mut String, stack: &[Line], width: usize) {
 pub fn headline(finding: &Finding) -> String {
     let mut out = String::new();
     paragraph(&mut out, 0, 2, &format!("{} {}", title(finding.kind), finding.summary));
+    test_line(&mut out, finding.test.as_deref());
     out
+}
+
+/// It is never wrapped, so that it can be copied.
+pub fn test_line(out: &mut String, test: Option<&str>) {
+    test.inspect(|test| line(out, 2, &format!("in test {test}")));
 }
 
 pub fn title(kind: FindingKind) -> &'static str {

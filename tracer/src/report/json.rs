@@ -7,8 +7,9 @@ use std::io::{self, Write};
 
 use serde::Serialize;
 
-use crate::analysis::Report;
+use super::terminal::is_unsafe;
 use crate::analysis::tally::{self, LockUse, ThreadUse};
+use crate::analysis::{Report, gates, interruption};
 use crate::model::{self, Evidence, FindingKind, Pid, Source, Tid, Verdict, WaitKind};
 
 pub(super) const SCHEMA: u32 = 1;
@@ -17,6 +18,8 @@ const MOST_SITES: usize = 10;
 pub fn json(report: &Report, out: impl Write) -> io::Result<()> {
     let tables = &report.tables;
     let coverage = &tables.coverage;
+    let stopped = report.interrupted.iter().flat_map(|it| interruption::participants(&it.snapshot));
+    let stopped: Vec<_> = stopped.collect();
     let root = Root {
         schema: SCHEMA,
         verdict: report.verdict,
@@ -26,6 +29,14 @@ pub fn json(report: &Report, out: impl Write) -> io::Result<()> {
         duration_ns: coverage.duration_ns,
         notices: coverage.notices.iter().map(|(source, text)| Notice { source: *source, text }).collect(),
         findings: all(&report.findings),
+        suppressed: all(&report.judgement.suppressed),
+        gates: all(&report.judgement.checks),
+        interruption: report.interrupted.as_ref().map(|it| Interruption {
+            cause: it.cause.name(),
+            summary: it.summary(),
+            test: it.test.as_deref(),
+            threads: all(&stopped),
+        }),
         locks: all(&tables.locks),
         gpu: (&tables.gpu).into(),
         probes: all(&tables.probes),
@@ -37,7 +48,15 @@ pub fn json(report: &Report, out: impl Write) -> io::Result<()> {
 
 pub(super) fn write(value: &impl Serialize, out: impl Write) -> io::Result<()> {
     let mut out = io::BufWriter::new(out);
-    serde_json::to_writer_pretty(&mut out, value)?;
+    // JSON lets through some characters that a terminal obeys. They can only be in strings, so they can be escaped.
+    for piece in serde_json::to_string_pretty(value)?.split_inclusive(is_unsafe) {
+        match piece.chars().next_back().filter(|last| *last != '\n' && is_unsafe(*last)) {
+            Some(last) => {
+                write!(out, "{}\\u{:04x}", &piece[..piece.len() - last.len_utf8()], u32::from(last))
+            }
+            None => out.write_all(piece.as_bytes()),
+        }?;
+    }
     writeln!(out)?;
     out.flush()
 }
@@ -70,6 +89,9 @@ struct Root<'a> {
     duration_ns: u64,
     notices: Vec<Notice<'a>>,
     findings: Vec<Finding<'a>>,
+    suppressed: Vec<Suppressed<'a>>,
+    gates: Vec<Gate<'a>>,
+    interruption: Option<Interruption<'a>>,
     locks: Vec<Lock<'a>>,
     gpu: Gpu<'a>,
     probes: Vec<Probe<'a>>,
@@ -88,8 +110,28 @@ object!(Finding<'a> from it: model::Finding {
     summary: &'a str = &it.summary,
     advice: &'a str = &it.advice,
     lost_ns: Option<u64> = it.lost_ns,
+    test: Option<&'a str> = it.test.as_deref(),
     threads: Vec<Participant<'a>> = all(&it.threads),
 });
+
+object!(Suppressed<'a> from it: (model::Finding, gates::Rule) {
+    line: usize = it.1.line,
+    finding: Finding<'a> = (&it.0).into(),
+});
+
+object!(Gate<'a> from it: gates::Check {
+    gate: &'a str = &it.gate,
+    outcome: &'a str = it.outcome.name(),
+    message: &'a str = &it.message,
+});
+
+#[derive(Serialize)]
+struct Interruption<'a> {
+    cause: &'a str,
+    summary: String,
+    test: Option<&'a str>,
+    threads: Vec<Participant<'a>>,
+}
 
 object!(Participant<'a> from it: model::Participant {
     machine: u32 = it.thread.pid.machine(),

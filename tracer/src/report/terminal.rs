@@ -14,7 +14,7 @@ pub fn escape(text: &str) -> Cow<'_, str> {
     Cow::Owned(escaped)
 }
 
-fn is_unsafe(c: char) -> bool {
+pub fn is_unsafe(c: char) -> bool {
     let reorders =
         matches!(c, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     c.is_control() || reorders
@@ -23,8 +23,16 @@ fn is_unsafe(c: char) -> bool {
 /// Appends one escaped line. All of a text report goes through here.
 pub fn line(out: &mut String, indent: usize, text: &str) {
     out.extend(std::iter::repeat_n(' ', indent));
-    out.push_str(escape(text).trim_end());
+    // In a log, GitHub's runner obeys a line that starts with `::`, and it and Azure's one that has these anywhere.
+    out.extend(text.trim_start().starts_with("::").then_some('\\'));
+    out.push_str(&escape(text).trim_end().replace("##[", r"##\[").replace("##vso[", r"##vso\["));
     out.push('\n');
+}
+
+/// Text or an attribute's value in XML, for what has been through [`escape`]. XML forbids two more characters.
+pub fn xml(text: &str) -> String {
+    let text = text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;");
+    text.replace(['\u{fffe}', '\u{ffff}'], "\u{fffd}")
 }
 
 /// Appends a paragraph, broken between words. Lines after the first are indented by `hanging`.

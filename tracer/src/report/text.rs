@@ -26,6 +26,7 @@ pub fn text(report: &Report) -> String {
         out += &if in_full { finding(each) } else { headline(each) };
         out.push('\n');
     }
+    out.extend(report.interrupted.iter().map(|it| super::gates::interruption(it, &report.findings)));
     let tables = &report.tables;
     line(&mut out, 0, &overview(report));
     locks(&mut out, tables);
@@ -41,6 +42,7 @@ pub fn text(report: &Report) -> String {
 fn overview(report: &Report) -> String {
     let tables = &report.tables;
     let result = match (report.findings.len() as u64, report.verdict) {
+        (0, _) if !report.judgement.suppressed.is_empty() => "Only suppressed findings".to_owned(),
         (0, Verdict::Ok) => "No findings".to_owned(),
         (0, _) => "The job makes no progress".to_owned(),
         (findings, _) => count(findings, "finding"),

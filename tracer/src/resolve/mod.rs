@@ -11,6 +11,7 @@ mod native;
 mod observe;
 mod output;
 mod process;
+mod pytest;
 mod python;
 mod snapshot;
 mod stacks;
@@ -52,6 +53,8 @@ struct Shared {
     modules: ModuleCache,
     symbols: Symbols,
     unwind_cache: UnwindCache,
+    /// Whether data or a device, rather than a timer, has ended a wait.
+    had_input: bool,
     functions: Functions,
     is_deep: bool,
 }
@@ -99,6 +102,11 @@ impl Resolver {
 
     pub fn has_changes(&self) -> bool {
         !self.shared.changes.is_empty()
+    }
+
+    /// Whether input or output has ended a wait since the last call.
+    pub fn take_input(&mut self) -> bool {
+        std::mem::take(&mut self.shared.had_input)
     }
 
     pub fn take_changes(&mut self) -> Vec<Change> {

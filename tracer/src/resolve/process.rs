@@ -54,6 +54,8 @@ pub struct Process {
     pub threads: FxHashMap<Tid, Thread>,
     pub gil: GilTrack,
     pub hooks: HookWatch,
+    /// The test that it was last seen to run.
+    pub test: Option<String>,
     by_pthread: FxHashMap<u64, Tid>,
     by_local_tid: FxHashMap<u32, Tid>,
     /// The ids, local ids and `pthread_t`s of the threads that exited last.
@@ -86,6 +88,7 @@ impl Process {
             threads: FxHashMap::default(),
             gil: GilTrack::default(),
             hooks: HookWatch::default(),
+            test: None,
             by_pthread: FxHashMap::default(),
             by_local_tid: FxHashMap::default(),
             exited: VecDeque::new(),

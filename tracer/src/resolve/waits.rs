@@ -4,7 +4,7 @@ use tracer_common::kernel::x86_64::{PAGE_SIZE, is_futex};
 use tracer_common::kernel::{Blocking, Header, Pause, SiteSum, site_slot};
 
 use super::image::Image;
-use super::locks::{Claim, Clues, Futex, HolderField, kind_of_call};
+use super::locks::{Claim, Clues, Futex, HolderField, ended_by_input, kind_of_call};
 use super::process::Process;
 use super::stacks::Resolved;
 use super::{Resolver, Shared, thread_id};
@@ -283,6 +283,9 @@ impl Process {
             began_earlier: beginning.is_some_and(|beginning| beginning.earlier.is_some()),
             unfinished,
         };
+        shared.had_input |= wait.kind == WaitKind::Io
+            && woken
+                .is_some_and(|woken| wait.began_earlier || ended_by_input(blocking, woken.since(wait.start)));
         self.see_gil(wait.start, blocking.gil);
         if wait.kind == WaitKind::Gil {
             self.add_gil_wait(shared, wait, blocking);

@@ -34,6 +34,7 @@ pub fn deadlock(graph: &Graph, deadlock: &Deadlock) -> Finding {
         advice: advice::for_cycle(graph, core),
         threads: shown.iter().map(|node| participant(graph, *node, &shown)).collect(),
         lost_ns: longest_wait(graph, &shown),
+        test: None,
     }
 }
 
@@ -59,6 +60,7 @@ pub fn stall(graph: &Graph, stall: &Stall) -> Finding {
         advice,
         threads: shown.iter().map(|node| participant(graph, *node, &shown)).collect(),
         lost_ns: longest_wait(graph, &all),
+        test: None,
     }
 }
 

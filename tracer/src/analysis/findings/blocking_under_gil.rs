@@ -101,6 +101,7 @@ fn finding(pid: Pid, mut blocks: Vec<&GilBlock>, facts: &Facts) -> Finding {
         ),
         threads: [blocker].into_iter().chain(victims).collect(),
         lost_ns: Some(lost_ns),
+        test: None,
     }
 }
 

@@ -59,6 +59,7 @@ fn judge(lock: &LockUse, gil: &GilUse, facts: &Facts) -> Option<Finding> {
         advice: advice(holders.first(), holder_blocks, convoy.is_some(), facts) + &contention.caveat,
         threads,
         lost_ns: Some(lock.lost_ns()),
+        test: None,
     })
 }
 

@@ -35,6 +35,7 @@ fn judge(device: &Device, facts: &Facts) -> Option<Finding> {
         advice: advice(worst),
         threads: causes.flat_map(|idleness| participants(idleness, facts)).collect(),
         lost_ns: Some(device.idle_ns),
+        test: None,
     })
 }
 

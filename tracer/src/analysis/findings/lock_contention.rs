@@ -55,6 +55,7 @@ fn judge(lock: &LockUse, facts: &Facts) -> Option<Finding> {
         advice: advice(lock, sleeper, facts) + &contention.caveat,
         threads: waiters.chain(holders).collect(),
         lost_ns: Some(lock.lost_ns()),
+        test: None,
     })
 }
 

@@ -195,6 +195,7 @@ fn finding(cycle: &[Step], facts: &Facts) -> Finding {
         advice,
         threads: cycle.iter().zip(cycle.iter().cycle().skip(1)).map(participant).collect(),
         lost_ns: None,
+        test: None,
     }
 }
 

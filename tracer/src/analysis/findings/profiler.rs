@@ -72,7 +72,14 @@ impl Detector for Profiler {
 }
 
 fn finding(summary: String, advice: &str, threads: Vec<Participant>) -> Finding {
-    Finding { kind: FindingKind::Profiler, summary, advice: advice.to_owned(), threads, lost_ns: None }
+    Finding {
+        kind: FindingKind::Profiler,
+        summary,
+        advice: advice.to_owned(),
+        threads,
+        lost_ns: None,
+        test: None,
+    }
 }
 
 fn both_callers([first, second]: &[Call; 2], facts: &Facts) -> Vec<Participant> {

@@ -108,7 +108,14 @@ fn finding<'a>(
     let watched =
         |hook: &Hook| Some(facts.participant(hook.thread?, format!("runs under {}", hook.name), None));
     let threads = hooks.into_iter().filter_map(watched).take(MOST_THREADS).collect();
-    Finding { kind: FindingKind::Profiler, summary, advice: advice.to_owned(), threads, lost_ns: None }
+    Finding {
+        kind: FindingKind::Profiler,
+        summary,
+        advice: advice.to_owned(),
+        threads,
+        lost_ns: None,
+        test: None,
+    }
 }
 
 #[cfg(test)]

@@ -230,6 +230,7 @@ impl Detector for Straggler {
             advice,
             threads: late.chain(early).collect(),
             lost_ns: Some(lost_ns),
+            test: None,
         }]
     }
 }

@@ -19,6 +19,9 @@ pub struct Coverage {
     /// Those of them whose outermost frames are missing.
     pub cut_stacks: u64,
     pub notices: Vec<(Source, String)>,
+    /// Whether the scheduler was followed, which it is not for a snapshot or another profiler's file.
+    pub has_waits: bool,
+    pub is_deep: bool,
 }
 
 impl Coverage {
@@ -40,6 +43,7 @@ pub struct Recording {
 
 impl Recording {
     pub fn observe(&mut self, event: &Event, catalog: &Catalog) {
+        self.coverage.has_waits |= matches!(event, Event::State { .. });
         let (time, stack) = match event {
             Event::Wait(wait) => (wait.end, wait.stack),
             Event::Sample(sample) => (sample.time, Some(sample.stack)),
@@ -53,6 +57,7 @@ impl Recording {
                 if start.sample_period_ns > 0 {
                     self.sample_period_ns = start.sample_period_ns;
                 }
+                self.coverage.is_deep |= start.is_deep;
                 self.starts += 1;
                 (start.time, None)
             }

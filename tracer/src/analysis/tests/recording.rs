@@ -22,7 +22,8 @@ fn diagnosis(verdict: Verdict, tids: &[u32]) -> Event {
         stack: vec![frame("poll native.cpp:30")],
     };
     let threads = tids.iter().map(participant).collect();
-    let finding = Finding { kind, summary: "stuck".into(), advice: "fix".into(), threads, lost_ns: None };
+    let finding =
+        Finding { kind, summary: "stuck".into(), advice: "fix".into(), threads, lost_ns: None, test: None };
     Event::Diagnosis(Diagnosis {
         time: at(0),
         verdict,

@@ -8,6 +8,7 @@ use rustc_hash::FxBuildHasher;
 use super::{WaitStack, paths};
 use crate::analysis::tally::add;
 use crate::analysis::words;
+use crate::report::terminal::xml;
 
 const ROW_HEIGHT: usize = 17;
 const HEADING_HEIGHT: usize = 30;
@@ -68,12 +69,4 @@ pub fn flamegraph(stacks: &[WaitStack], out: &mut dyn Write) -> io::Result<()> {
         )?;
     }
     writeln!(out, "<script><![CDATA[\n{ZOOM}]]></script>\n</svg>")
-}
-
-/// Labels have no control characters by now. XML forbids two others.
-fn xml(text: &str) -> String {
-    text.replace('&', "&amp;")
-        .replace('<', "&lt;")
-        .replace('>', "&gt;")
-        .replace(['\u{fffe}', '\u{ffff}'], "\u{fffd}")
 }

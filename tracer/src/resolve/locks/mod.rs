@@ -4,4 +4,4 @@ mod futex;
 mod syscalls;
 
 pub use futex::{Claim, Clues, Futex, HolderField};
-pub use syscalls::kind_of_call;
+pub use syscalls::{ended_by_input, kind_of_call};

@@ -36,3 +36,21 @@ pub fn kind_of_call(blocking: &Blocking) -> WaitKind {
         _ => WaitKind::Other,
     }
 }
+
+/// Whether a wait for I/O that lasted so long was ended by the I/O. A timeout in memory is gone by now, and
+/// so is taken to have expired.
+#[allow(non_upper_case_globals)]
+pub fn ended_by_input(blocking: &Blocking, slept_ns: u64) -> bool {
+    use libc::*;
+    let [_, _, third, fourth] = blocking.args;
+    // The timer starts before the thread sleeps, which on a busy machine can be much earlier.
+    let is_early = |ms: u64| u64::try_from(ms as c_int).map_or(true, |ms| slept_ns < ms * 500_000);
+    match c_long::from(blocking.syscall) {
+        SYS_poll | SYS_restart_syscall => is_early(third),
+        SYS_epoll_wait | SYS_epoll_pwait => is_early(fourth),
+        SYS_ppoll => third == 0,
+        SYS_epoll_pwait2 => fourth == 0,
+        SYS_select | SYS_pselect6 => false,
+        _ => true,
+    }
+}

@@ -108,6 +108,7 @@ fn examine(memory: &Memory, module: &Module) -> Discovery {
         codes: Default::default(),
         names: Default::default(),
         callables: Default::default(),
+        environment: Default::default(),
     })
 }
 

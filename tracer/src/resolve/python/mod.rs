@@ -15,6 +15,7 @@ mod methods;
 mod naming;
 mod objects;
 mod parking;
+mod pytest;
 mod stacks;
 mod tables;
 #[cfg(test)]
@@ -53,6 +54,8 @@ pub struct Interpreter {
     names: NameCache,
     /// The address of its cache of callables, once that was needed.
     callables: Cell<Option<u64>>,
+    /// The address of the dictionary behind `os.environ`, once that was found.
+    environment: Cell<Option<u64>>,
 }
 
 impl Interpreter {
@@ -65,6 +68,7 @@ impl Interpreter {
             codes: CodeCache::default(),
             names: NameCache::default(),
             callables: self.callables.clone(),
+            environment: self.environment.clone(),
             ..*self
         }
     }

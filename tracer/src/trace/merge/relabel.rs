@@ -129,6 +129,11 @@ impl<'a> Relabel<'a> {
                 self.pid(pid);
                 installed.iter_mut().flat_map(|hook| &mut hook.thread).for_each(|thread| self.thread(thread));
             }
+            Event::Test(RunningTest { time, pid, .. }) => {
+                self.time(time);
+                self.pid(pid);
+            }
+            Event::Interruption(interruption) => self.time(&mut interruption.time),
             Event::Snapshot(snapshot) => self.snapshot(snapshot),
             Event::Diagnosis(diagnosis) => self.diagnosis(diagnosis),
             Event::Notice(Notice { time, .. }) | Event::Lost { time, .. } | Event::End { time } => {

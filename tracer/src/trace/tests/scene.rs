@@ -147,6 +147,7 @@ pub fn deadlock(time: u64, waited_ns: u64) -> Event {
             part(WORKER, "worker", "waits for the GIL", WaitKind::Gil, MAIN, 2 * waited_ns),
         ],
         lost_ns: None,
+        test: None,
     };
     Event::Diagnosis(Diagnosis { time: Timestamp(time), verdict: Verdict::Deadlock, findings: vec![finding] })
 }

@@ -1,0 +1,29 @@
+//! The test that pytest is running.
+
+use super::Interpreter;
+use crate::target::Memory;
+
+const VARIABLE: &[u8] = b"PYTEST_CURRENT_TEST";
+const PHASES: [&str; 3] = [" (setup)", " (call)", " (teardown)"];
+/// pytest adds its variable anew for each test, so only those that the test itself sets come after it.
+const MOST_SEARCHED: usize = 64;
+
+impl Interpreter {
+    /// It is read from `os.environ`, since `/proc` shows only the variables with which a process began.
+    pub fn running_test(&self, memory: &Memory) -> Option<String> {
+        let objects = self.objects(memory);
+        if self.environment.get().is_none() {
+            let environ = objects.attribute(self.module(objects, "os")?, "environ")?;
+            self.environment.set(objects.attribute(environ, "_data"));
+        }
+        let mut newest_first = objects.entries(self.environment.get()?).into_iter().rev().take(MOST_SEARCHED);
+        let is_variable = |key: u64| {
+            objects.word(key, self.layout.body) == VARIABLE.len() as u64
+                && objects.bytes(key).as_deref() == Some(VARIABLE)
+        };
+        let value = objects.bytes(newest_first.find(|(key, _)| is_variable(*key))?.1)?;
+        let value = String::from_utf8_lossy(&value);
+        let name = PHASES.iter().find_map(|phase| value.strip_suffix(phase))?;
+        Some(name.chars().take(1024).collect())
+    }
+}
