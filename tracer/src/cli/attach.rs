@@ -6,7 +6,7 @@ use clap::Args;
 use super::recording::{RecordingFlags, ends_recording};
 use crate::capture::gpu::{GpuCapture, GpuOptions};
 use crate::launch::{Caller, Signals};
-use crate::record::{Recorder, Session, StatusLine, say};
+use crate::record::{Session, say};
 use crate::target::identity;
 
 /// Record running processes and their descendants, then report on them
@@ -33,13 +33,13 @@ impl Attach {
         let pids = self.pids.iter().map(|pid| identity::traceable(*pid)).collect::<Result<Vec<_>>>()?;
         let caller = Caller::detect()?;
         let rank = identity::rank(identity::environment(pids[0]));
-        let (trace, results) = self.recording.open(&caller, pids[0], rank)?;
+        let mut results = self.recording.open(&caller, pids[0], rank)?;
         let signals = Signals::block()?;
         let mut session = Session::new(Some(&self.recording.probes))?;
         session.gpu = Some(GpuCapture::new(&self.gpu).injecting(self.inject));
         session.attach(&pids)?;
 
-        let mut recorder = Recorder::new(session, trace.begin()?, StatusLine::new());
+        let mut recorder = self.recording.start(session, &mut results)?;
         say(format_args!("recording to {}", results.trace_path.display()));
         while !self.recording.time_is_up(&recorder)
             && pids.iter().any(|pid| recorder.is_alive(*pid))
@@ -49,6 +49,6 @@ impl Attach {
                 break;
             }
         }
-        results.conclude(recorder, false)
+        results.conclude(recorder, false, false)
     }
 }

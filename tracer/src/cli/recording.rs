@@ -16,7 +16,7 @@ use super::status;
 use crate::capture::probes::ProbeOptions;
 use crate::launch::{Caller, Output, Signals};
 use crate::model::{Interrupt, Pid};
-use crate::record::{Recorder, host_name, say};
+use crate::record::{Recorder, Session, Sink, StatusLine, host_name, say};
 use crate::report;
 
 #[derive(Args)]
@@ -36,6 +36,9 @@ pub struct RecordingFlags {
     /// The same once no thread has made progress for this time. Waking on a timer is no progress
     #[arg(long, value_name = "TIME", value_parser = parse_duration)]
     stall: Option<Duration>,
+    /// Keep only the last TIME, in memory, and write the trace only on a hang, a failure or a signal
+    #[arg(long, value_name = "TIME", value_parser = parse_duration, conflicts_with_all = ["deep", "on_deadlock"])]
+    flight: Option<Duration>,
     /// What to do when a deadlock is confirmed
     #[arg(long, value_name = "ACTION", value_enum, default_value_t = OnDeadlock::End)]
     on_deadlock: OnDeadlock,
@@ -63,9 +66,11 @@ pub fn parse_duration(text: &str) -> Result<Duration, String> {
     duration.ok_or_else(|| "give a time above zero, such as 500ms, 10s or 2m".to_owned())
 }
 
-/// Where a recording ends up, apart from the trace's own file.
+/// Where a recording ends up.
 pub struct Results {
     pub trace_path: PathBuf,
+    /// Until writing begins.
+    trace: Option<Output>,
     json: Json,
     ci: Ci,
     stdout_is_taken: bool,
@@ -73,7 +78,7 @@ pub struct Results {
 
 impl RecordingFlags {
     /// Opens the files of the job whose first process is `pid`.
-    pub fn open(&self, caller: &Caller, pid: Pid, rank: Option<u32>) -> Result<(Output, Results)> {
+    pub fn open(&self, caller: &Caller, pid: Pid, rank: Option<u32>) -> Result<Results> {
         let values =
             [("{host}", host_name()), ("{rank}", rank.unwrap_or(0).to_string()), ("{pid}", pid.to_string())];
         let trace_path = expand(&self.output, &values);
@@ -82,10 +87,18 @@ impl RecordingFlags {
             open_output(caller, path.map(|path| expand(path, &values)).as_deref(), &inputs)
         };
         spare(&trace_path, &inputs)?;
-        let trace = caller.create_output(&trace_path)?;
+        let trace = Some(caller.create_output(&trace_path)?);
         let (ci, json) = (self.ci.open(&self.budgets, open)?, open(self.json.as_deref())?);
         let on_stdout = usize::from(Output::means_stdout(&trace_path)) + usize::from(json.is_stdout());
-        Ok((trace, Results { stdout_is_taken: ci.takes_stdout(on_stdout)?, trace_path, json, ci }))
+        Ok(Results { stdout_is_taken: ci.takes_stdout(on_stdout)?, trace_path, trace, json, ci })
+    }
+
+    pub fn start(&self, session: Session, results: &mut Results) -> Result<Recorder> {
+        let sink = match results.trace.take_if(|_| self.flight.is_none()) {
+            Some(trace) => Sink::stream(trace.begin()?),
+            None => Sink::flight(self.flight.unwrap_or_default()),
+        };
+        Ok(Recorder::new(session, sink, StatusLine::new()))
     }
 
     pub fn ends_on_deadlock(&self) -> bool {
@@ -134,20 +147,25 @@ pub fn ends_recording(signal: Signal) -> bool {
 
 impl Results {
     /// Ends the recording and publishes its report. Returns the exit status that the report calls for.
-    pub fn conclude(self, recorder: Recorder, stdout_is_taken: bool) -> Result<u8> {
-        let mut report = recorder.finish()?;
+    /// A flight recorder saves nothing of a job that `has_succeeded` and passes its gates.
+    pub fn conclude(self, recorder: Recorder, stdout_is_taken: bool, has_succeeded: bool) -> Result<u8> {
+        let (mut report, tape) = recorder.finish()?;
         let is_late = report.interrupted.as_ref().is_some_and(|it| !matches!(it.cause, Interrupt::Signal(_)));
         let status = match self.ci.judge(&mut report) {
             status::OK | status::GATE_FAILED if is_late => status::TIMED_OUT,
             status => status,
         };
-        self.ci.publish(
-            &report::text(&report),
-            &report,
-            self.json,
-            stdout_is_taken || self.stdout_is_taken,
-        )?;
-        say(format_args!("wrote {}. Open it at https://ui.perfetto.dev", self.trace_path.display()));
+        let is_dropped =
+            tape.is_some() && has_succeeded && status == status::OK && report.interrupted.is_none();
+        let unsaved = tape.zip(self.trace).filter(|_| !is_dropped);
+        let saved = unsaved.map_or(Ok(()), |(tape, trace)| tape.save(trace.begin()?));
+        let stdout_is_taken = stdout_is_taken || self.stdout_is_taken;
+        saved.and(self.ci.publish(&report::text(&report), &report, self.json, stdout_is_taken))?;
+        if is_dropped {
+            say("nothing went wrong, so the flight recorder wrote no trace");
+        } else {
+            say(format_args!("wrote {}. Open it at https://ui.perfetto.dev", self.trace_path.display()));
+        }
         Ok(status)
     }
 }

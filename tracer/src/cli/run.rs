@@ -13,7 +13,7 @@ use super::status;
 use crate::capture::gpu::{GpuCapture, GpuOptions};
 use crate::launch::{Caller, Job, Signals, named_files};
 use crate::model::Interrupt;
-use crate::record::{Recorder, Session, StatusLine, say};
+use crate::record::{Recorder, Session, say};
 use crate::target::identity;
 
 /// Start a command, record it and its descendants, then report on them
@@ -43,7 +43,7 @@ impl Run {
         let mut job = Job::spawn(&self.command, &caller, &gpu.environment(caller.environment())?)?;
         let rank =
             identity::rank(|name| Some(caller.environment().get(OsStr::new(name))?.to_str()?.to_owned()));
-        let (trace, results) = self.recording.open(&caller, job.pid(), rank)?;
+        let mut results = self.recording.open(&caller, job.pid(), rank)?;
         let signals = Signals::block()?;
         let mut session = Session::new(Some(&self.recording.probes))?;
         session.gpu = Some(gpu);
@@ -59,9 +59,9 @@ impl Run {
         // From here on the job runs, and no failure of the tracer's may end it unless it has hung.
         let mut has_hung = false;
         let record = || {
-            let mut recorder = Recorder::new(session, trace.begin()?, StatusLine::new());
+            let mut recorder = self.recording.start(session, &mut results)?;
             has_hung = self.record(&mut recorder, &results, &mut job, &signals)?;
-            results.conclude(recorder, true)
+            results.conclude(recorder, true, job.try_wait() == Some(0))
         };
         let own_status = record().unwrap_or_else(|error: anyhow::Error| {
             say(format_args!("{error:#}"));

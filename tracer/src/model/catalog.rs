@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::*;
 
@@ -27,6 +27,18 @@ impl Catalog {
             Event::Thread(thread) => drop(self.threads.insert(thread.id, thread.clone())),
             _ => {}
         }
+    }
+
+    /// Forgets all but `used`, and the frames and processes that go with those.
+    pub fn retain(&mut self, used: &InUse) {
+        self.stacks.retain(|id, _| used.stacks.contains(id));
+        self.locks.retain(|id, _| used.locks.contains(id));
+        self.threads.retain(|id, _| used.threads.contains(id));
+        let frames: FxHashSet<FrameId> =
+            self.stacks.values().flat_map(|stack| &stack.frames).copied().collect();
+        self.frames.retain(|id, _| frames.contains(id));
+        let pids: FxHashSet<Pid> = self.threads.keys().map(|id| id.pid).collect();
+        self.processes.retain(|pid, _| pids.contains(pid));
     }
 
     pub fn frame(&self, id: FrameId) -> Option<&Frame> {

@@ -2,24 +2,24 @@
 
 mod progress;
 mod session;
+mod sink;
 mod status;
 mod watchdog;
 
-use std::fs::File;
 use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use nix::poll::{PollFd, PollFlags, poll};
 
 use self::progress::Progress;
 pub use self::session::{Session, host_name};
+pub use self::sink::{Sink, Tape};
 pub use self::status::{StatusLine, say};
 pub use self::watchdog::Watchdog;
-use crate::analysis::{Analysis, Report};
+use crate::analysis::Report;
 use crate::capture::clock;
 use crate::model::{Event, Finding, Interrupt, Pid};
-use crate::trace::Writer;
 
 /// The longest that the recorder sleeps. The target's code and names are best read while they exist.
 const TICK_MS: u8 = 20;
@@ -29,12 +29,10 @@ const FLUSH_INTERVAL: Duration = Duration::from_millis(500);
 const LAST_LOOK: Duration = Duration::from_millis(250);
 /// Long enough for a wait that has just begun to count as a stall.
 const LOOK_BEFORE_INJECTING: Duration = Duration::from_millis(1500);
-const WRITE_FAILED: &str = "cannot write the trace. Free some space, or choose another place with -o";
 
 pub struct Recorder {
     session: Session,
-    writer: Writer<File>,
-    analysis: Analysis,
+    sink: Sink,
     watchdog: Watchdog,
     progress: Progress,
     /// Whether the last step left the watchdog out for a signal's sake.
@@ -47,12 +45,11 @@ pub struct Recorder {
 }
 
 impl Recorder {
-    pub fn new(session: Session, trace: File, status: StatusLine) -> Self {
-        let (writer, now) = (Writer::new(trace), Instant::now());
+    pub fn new(session: Session, sink: Sink, status: StatusLine) -> Self {
+        let now = Instant::now();
         Self {
             session,
-            writer,
-            analysis: Analysis::default(),
+            sink,
             watchdog: Watchdog::new(),
             progress: Progress::default(),
             has_deferred: false,
@@ -93,11 +90,12 @@ impl Recorder {
         }
         let deadlocks = if self.has_deferred { Vec::new() } else { self.watchdog.step(&mut self.session)? };
         self.deliver()?;
+        self.forget()?;
         self.progress.tick(clock::now(), self.watchdog.snapshot(), self.session.resolver.take_input());
         if self.flushed.elapsed() >= FLUSH_INTERVAL {
             self.flushed = Instant::now();
             self.session.count_losses();
-            self.writer.flush().context(WRITE_FAILED)?;
+            self.sink.flush()?;
             let resolver = &self.session.resolver;
             self.status.show(&format!(
                 "recording {} s | processes {} | threads {} | waits {} | Ctrl-C stops",
@@ -136,19 +134,29 @@ impl Recorder {
             }
             self.watchdog.observe(&event);
             self.progress.observe(&event);
-            self.writer.write(&event, catalog).context(WRITE_FAILED)?;
-            self.analysis.observe(&event, catalog);
+            self.sink.push(&event, catalog)?;
         }
         Ok(())
     }
 
-    /// Detaches from the job, completes the trace and reports on it.
-    pub fn finish(mut self) -> Result<Report> {
+    /// Lets a flight recorder drop its past, and the resolver what only that needed.
+    fn forget(&mut self) -> Result<()> {
+        if let Sink::Flight(flight) = &mut self.sink
+            && let Some(mut used) = flight.advance(clock::now())?
+        {
+            used.locks.extend(self.watchdog.locks());
+            self.session.resolver.forget_all_but(used);
+            flight.forget_threads_not_in(self.session.resolver.catalog());
+        }
+        Ok(())
+    }
+
+    /// Detaches from the job, completes the trace and reports on it. A flight recorder's trace is yet to be saved.
+    pub fn finish(mut self) -> Result<(Report, Option<Tape>)> {
         self.status.hide();
         self.diagnose()?;
         self.session.stop()?;
         self.deliver()?;
-        self.writer.finish().context(WRITE_FAILED)?;
-        Ok(self.analysis.report(self.session.resolver.catalog()))
+        self.sink.finish(self.session.resolver.take_catalog())
     }
 }

@@ -172,6 +172,11 @@ impl Watchdog {
         Ok(self.diagnose())
     }
 
+    /// The locks whose names it will need again.
+    pub fn locks(&self) -> impl Iterator<Item = LockId> {
+        self.camera.locks()
+    }
+
     pub fn snapshot(&self) -> &Snapshot {
         &self.snapshot
     }

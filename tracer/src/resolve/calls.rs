@@ -42,6 +42,10 @@ pub struct OpenCalls {
 }
 
 impl OpenCalls {
+    pub fn stacks(&self) -> impl Iterator<Item = StackId> {
+        self.calls.iter().filter_map(|open| open.call.stack).chain(self.next_stack.map(|(_, stack)| stack))
+    }
+
     /// The addresses and true values of the return addresses that return probes have replaced.
     pub fn hijacked(&self) -> Vec<(u64, u64)> {
         self.calls.iter().filter(|open| open.hijacks).map(|open| (open.slot, open.return_address)).collect()

@@ -23,7 +23,7 @@ const MAX_GAP_NS: u64 = 15_000_000;
 
 /// A wait whose latest sleep may not be its last.
 pub struct OpenGilWait {
-    wait: Wait,
+    pub wait: Wait,
     switches: u64,
     /// Whether it waited to take the GIL, and not only to hand it over.
     takes: bool,

@@ -2,6 +2,7 @@
 
 mod calls;
 mod deep;
+mod forget;
 mod gil;
 mod hooks;
 mod image;

@@ -1,6 +1,7 @@
 //! The stream of events, in which each frame, stack and lock is defined once before it is used.
 
 use std::collections::hash_map::Entry;
+use std::num::Wrapping;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -8,6 +9,8 @@ use crate::model::*;
 
 /// Past this many, waits name no lock, so that a job that makes locks without end cannot exhaust memory.
 const MAX_LOCKS: u32 = 200_000;
+/// A flight recorder forgets which notices it has given once they are this many.
+const MAX_NOTICES: usize = 1000;
 
 #[derive(Default)]
 pub struct Output {
@@ -17,10 +20,32 @@ pub struct Output {
     stacks: FxHashMap<Stack, StackId>,
     locks: FxHashMap<Pid, FxHashMap<(Address, WaitKind), LockId>>,
     lock_count: u32,
+    /// The next id of a frame, a stack and a lock. A flight recorder can use them all up, long after it forgot the first.
+    next: [Wrapping<u32>; 3],
     notices: FxHashSet<String>,
 }
 
+fn take_id(next: &mut Wrapping<u32>) -> u32 {
+    *next += 1;
+    next.0.wrapping_sub(1)
+}
+
 impl Output {
+    /// Forgets every definition but those that `used` needs.
+    pub fn retain(&mut self, used: &InUse) {
+        self.catalog.retain(used);
+        self.frames.retain(|_, id| self.catalog.frame(*id).is_some());
+        self.stacks.retain(|_, id| used.stacks.contains(id));
+        self.locks.retain(|_, locks| {
+            locks.retain(|_, id| used.locks.contains(id));
+            !locks.is_empty()
+        });
+        self.lock_count = used.locks.len() as u32;
+        if self.notices.len() > MAX_NOTICES {
+            self.notices.clear();
+        }
+    }
+
     pub fn emit(&mut self, event: Event) {
         self.catalog.learn(&event);
         self.events.push(event);
@@ -45,7 +70,7 @@ impl Output {
         if let Some(id) = self.frames.get(&frame) {
             return *id;
         }
-        let id = FrameId(self.frames.len() as u32);
+        let id = FrameId(take_id(&mut self.next[0]));
         self.frames.insert(frame.clone(), id);
         self.emit(Event::Frame(id, frame));
         id
@@ -56,7 +81,7 @@ impl Output {
         if let Some(id) = self.stacks.get(&stack) {
             return *id;
         }
-        let id = StackId(self.stacks.len() as u32);
+        let id = StackId(take_id(&mut self.next[1]));
         self.stacks.insert(stack.clone(), id);
         self.emit(Event::Stack(id, stack));
         id
@@ -68,7 +93,7 @@ impl Output {
             Entry::Vacant(_) if self.lock_count >= MAX_LOCKS => return None,
             Entry::Vacant(new) => {
                 self.lock_count += 1;
-                *new.insert(LockId(self.lock_count - 1))
+                *new.insert(LockId(take_id(&mut self.next[2])))
             }
         };
         // A Python lock goes by a different variable in each place that uses it. The first name stays.

@@ -41,8 +41,8 @@ pub struct Beginning {
 #[derive(Clone, Copy, Debug)]
 pub struct Site {
     id: u64,
-    class: Class,
-    stack: Option<StackId>,
+    pub class: Class,
+    pub stack: Option<StackId>,
 }
 
 pub fn thread_state(task_state: u32) -> ThreadState {

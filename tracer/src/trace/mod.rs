@@ -5,6 +5,7 @@
 
 mod batch;
 mod container;
+mod flight;
 mod merge;
 mod proto;
 mod reader;
@@ -13,6 +14,7 @@ mod render;
 mod tests;
 mod writer;
 
+pub use flight::Flight;
 pub use merge::Merge;
 pub use reader::Reader;
 pub use writer::Writer;

@@ -5,7 +5,7 @@ use super::doubts::{self, Need};
 use crate::analysis::diff::{LEAST_NS_PER_SECOND, Row, SECOND_NS, Subject, diff};
 use crate::analysis::tally::{Device, scale, sum};
 use crate::analysis::{Report, frames, words};
-use crate::model::{Source, WaitKind};
+use crate::model::{FindingKind, Source, WaitKind};
 
 /// A failed comparison names this many of the things that became worse.
 const MOST_NAMED: usize = 3;
@@ -54,7 +54,7 @@ impl Budget {
         let (needs, (ns, whole_ns, what)): (&[Need], _) = match self {
             Self::GilWait => (&[Waits, Interpreter, Whole(Source::Python)], waits(report, true)),
             Self::LockWait => (&[Waits, Whole(Source::Samples), Whole(Source::Python)], waits(report, false)),
-            Self::GpuIdle => (&[GpuWork, Whole(Source::Gpu)], gpu_idle(report, limit)),
+            Self::GpuIdle => (doubts::needs(Some(FindingKind::GpuIdle)), gpu_idle(report, limit)),
         };
         let (measured, most) = limit.compare(ns, whole_ns);
         let is_over = measured > most;

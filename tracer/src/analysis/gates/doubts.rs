@@ -18,13 +18,13 @@ pub enum Need {
 pub fn needs(kind: Option<FindingKind>) -> &'static [Need] {
     use FindingKind::*;
     use Need::*;
-    use Source::{Gpu, Probes, Python, Samples};
+    use Source::{Gpu, Probes, Python, Samples, Scheduler};
     match kind {
         Some(Deadlock | Stall) => &[Whole(Python)],
         Some(LockContention | GilContention | Straggler) => &[Waits, Whole(Samples), Whole(Python)],
         Some(BlockingUnderGil | Profiler) => &[Waits, Whole(Probes), Whole(Python)],
         Some(LockOrder) => &[Deep, Whole(Probes), Whole(Python)],
-        Some(GpuIdle) => &[GpuWork, Whole(Gpu)],
+        Some(GpuIdle) => &[GpuWork, Whole(Gpu), Whole(Scheduler)],
         None => &[Waits, Whole(Samples), Whole(Probes), Whole(Python)],
     }
 }

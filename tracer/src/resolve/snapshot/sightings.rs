@@ -109,6 +109,11 @@ impl Known {
 }
 
 impl Camera {
+    /// The locks that threads have waited for since they were last read.
+    pub fn locks(&self) -> impl Iterator<Item = LockId> {
+        self.known.values().filter_map(|known| known.observed.wait?.lock)
+    }
+
     /// Reads the threads that have run since they were last read, as far as `effort` allows.
     pub(super) fn observe(
         &mut self,
