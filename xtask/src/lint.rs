@@ -10,6 +10,7 @@ use crate::prerequisites::{Recipe, install_packages};
 use crate::shell::{Run, command};
 
 const PYTHON_LINTERS: Recipe = Recipe::Pip(&["ruff==0.17.8", "mypy==2.5.0"]);
+const ACTION_LINTERS: Recipe = Recipe::Conda(&["actionlint=1.7.12", "shellcheck=0.11.0"]);
 
 /// Git's pathspecs for the Python that must be typed: all but tests and examples.
 const TYPED_PYTHON: [&str; 3] = ["*.py", ":!tests", ":!examples"];
@@ -26,10 +27,17 @@ pub fn run() -> Result<()> {
     let mut mypy = command("python3 -m mypy --strict --scripts-are-modules");
     mypy.args(typed.lines()).args(SCRIPTS).env("PYTHONPATH", &linters);
 
+    let action_linters = ACTION_LINTERS.ensure(&Cache::open()?, "action-linters")?.join("bin");
+    // It checks action.yml through the workflow that uses it.
+    let mut actionlint = Command::new(action_linters.join("actionlint"));
+    actionlint.arg("-shellcheck").arg(action_linters.join("shellcheck")).arg("examples/ci/github.yml");
+
     let results = [
         ("rustfmt", command("cargo fmt --all --check").run()),
         ("ruff", ruff.run()),
         ("mypy", mypy.run()),
+        ("actionlint", actionlint.run()),
+        ("shellcheck", Command::new(action_linters.join("shellcheck")).arg("action/run.sh").run()),
         ("clippy", command("cargo clippy --locked --all-targets --keep-going -- --deny=warnings").run()),
         ("clippy for BPF", bpf::clippy()),
     ];

@@ -1,5 +1,6 @@
 //! What a CI job sees: time limits, gates, suppressions and the files that it uploads.
 
+mod action;
 mod flight;
 mod formats;
 mod gates;
