@@ -59,7 +59,8 @@ fn a_kernel_thread() {
 
 #[test]
 fn wrong_usage() {
-    for line in ["", "attach", "attach 0", "attach python", "attach 5000000 --duration soon", "run", "run --"]
+    for line in
+        ["", "attach", "attach 0", "attach 99999999999", "attach 5000000 --duration soon", "run", "run --"]
     {
         let finished = tracer().call(line.split_whitespace());
         assert!(finished.assert_status(USAGE).stderr.contains("--help"), "{line}: {finished}");
@@ -71,7 +72,7 @@ fn missing_privileges() {
     let Some(user) = Sudoer::new("!use_pty") else { return };
     // The build folder may be closed to them.
     Process::run(Command::new("cp").arg(TRACER).arg(user.home())).assert_status(0);
-    for command in ["attach $$ -o trace", "run -o trace -- touch ran"] {
+    for command in ["attach $$ -o trace", "run --deep -o trace -- touch ran"] {
         let finished = Process::run(&mut user.shell(&format!("./tracer {command}; exit $?")));
         assert_refused(&finished, "needs root", "sudo");
         assert!(!user.path("trace").exists() && !user.path("ran").exists());
@@ -83,7 +84,9 @@ fn no_btf() {
     let Some(()) = root() else { return };
     let (scratch, target) = (Scratch::new(), idle());
     let earlier = scratch.write("trace", "an earlier recording");
-    for arguments in [format!("attach {} -o trace", target.pid()), "run -o trace -- touch ran".to_owned()] {
+    for arguments in
+        [format!("attach {} -o trace", target.pid()), "run --deep -o trace -- touch ran".to_owned()]
+    {
         let script = format!("mount -t tmpfs none /sys/kernel/btf && exec \"$0\" {arguments}");
         let mut command = Command::new("unshare");
         command

@@ -3,11 +3,16 @@
 mod bad_input;
 mod ci;
 mod deep;
+mod doctor;
+mod everyday;
 mod findings;
 mod gpu;
 mod hangs;
 mod host;
+mod install;
 mod merge;
+mod open;
 mod probe;
 mod python;
 mod run;
+mod unprivileged;

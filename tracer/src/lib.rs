@@ -9,12 +9,14 @@ compile_error!("tracer runs on Linux on x86-64 only");
 
 mod analysis;
 mod capture;
+mod checkup;
 mod cli;
 mod launch;
 mod model;
 mod record;
 mod report;
 mod resolve;
+mod serve;
 mod target;
 mod trace;
 

@@ -74,13 +74,17 @@ fn cargo(toolchain: &Toolchain, program: &str, verb: &str) -> Result<Command> {
 
 /// The folders whose paths would end up in the object, each with the name that stands for it.
 fn source_folders(toolchain: &Toolchain) -> Result<Vec<(PathBuf, &'static str)>> {
-    let cargo_home =
-        env::var_os("CARGO_HOME").map(PathBuf::from).or_else(|| Some(env::home_dir()?.join(".cargo")));
-    // Building this program has unpacked crates, so the registry's folder exists by now.
-    let registries = fs::read_dir(cargo_home.context("set HOME or CARGO_HOME")?.join("registry/src"));
     let mut folders = vec![(env::current_dir()?, "/src"), (toolchain.library_source(), "/rust")];
-    folders.extend(registries.into_iter().flatten().flatten().map(|registry| (registry.path(), "/crates")));
+    folders.extend(registries()?.into_iter().map(|registry| (registry, "/crates")));
     // Where one folder holds another, the last match wins.
     folders.sort();
     Ok(folders)
+}
+
+/// The folders into which Cargo unpacks crates. Building this program has made them.
+pub fn registries() -> Result<Vec<PathBuf>> {
+    let cargo_home =
+        env::var_os("CARGO_HOME").map(PathBuf::from).or_else(|| Some(env::home_dir()?.join(".cargo")));
+    let registries = fs::read_dir(cargo_home.context("set HOME or CARGO_HOME")?.join("registry/src"));
+    Ok(registries.into_iter().flatten().flatten().map(|registry| registry.path()).collect())
 }

@@ -3,6 +3,7 @@
 mod bench;
 mod bpf;
 mod cache;
+mod dist;
 mod lint;
 mod prerequisites;
 mod shell;
@@ -32,13 +33,15 @@ enum Task {
         #[arg(long)]
         check: bool,
     },
+    /// Builds a tarball, a .deb and a wheel in target/dist
+    Dist,
     /// Installs what the tests need, and runs nothing
     Install,
     /// Runs rustfmt, clippy, ruff and mypy
     Lint,
     /// Installs what the tests need, checks the BPF object and runs the tests
     Test {
-        /// Also run the soaks and the wide matrices
+        /// Also run the soaks and the wide matrices, and build and install the packages
         #[arg(long)]
         full: bool,
         /// Run only the tests whose names contain this
@@ -53,6 +56,7 @@ fn run(task: Task) -> Result<()> {
         Task::Bench { rounds, sections } => bench::run(rounds, &sections),
         Task::Bpf { check: true } => bpf::check(),
         Task::Bpf { check: false } => bpf::update(),
+        Task::Dist => dist::run(),
         Task::Install => prerequisites::install_for_tests(),
         Task::Lint => lint::run(),
         Task::Test { full, filter } => test::run(full, filter.as_deref()),

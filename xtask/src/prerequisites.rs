@@ -54,8 +54,12 @@ const FOLDERS: &[(&str, Recipe)] = &[
 
 /// Debian's packages, each with a command that succeeds when it is not needed.
 const PACKAGES: &[(&str, &str)] = &[
+    ("chromium", "chromium --version"),
+    ("dpkg", "dpkg-deb --version"),
     ("g++", "g++ --version"),
+    ("libcap2-bin", "/usr/sbin/getcap /dev/null"),
     ("nodejs", "node --version"),
+    ("npm", "npm --version"),
     ("python3-pip", "python3 -m pip --version"),
     ("python3.11", "/usr/bin/python3.11 --version"),
     ("sudo", "sudo --version"),

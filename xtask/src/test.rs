@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use crate::cache::Cache;
 use crate::shell::{Run, command, is_root};
-use crate::{bpf, prerequisites};
+use crate::{bpf, dist, prerequisites};
 
 pub fn run(full: bool, filter: Option<&str>) -> Result<()> {
     prerequisites::install_for_tests()?;
@@ -21,6 +21,7 @@ pub fn run(full: bool, filter: Option<&str>) -> Result<()> {
         cargo.env("RUST_TEST_THREADS", test_threads().to_string());
     }
     if full {
+        dist::run()?;
         cargo.env("TRACER_TEST_FULL", "1");
     }
     // Tests that run as root must not leave root's files in the developer's cache.

@@ -1,17 +1,9 @@
-//! Lists the descriptors of the traced processes.
+//! Where the kernel keeps what is known about a descriptor.
 
 use anyhow::Result;
-use tracer_common::kernel::{FileOffsets, MISSING, OpenFile};
+use tracer_common::kernel::{FileOffsets, MISSING};
 
-use super::Kernel;
 use super::btf::Types;
-
-impl Kernel {
-    /// Empty on a kernel whose structures are not understood, where no wait on a descriptor can be proven.
-    pub fn files(&mut self) -> Result<Vec<OpenFile>> {
-        self.iterate("list_files", "task_file")
-    }
-}
 
 pub fn offsets(types: &Types) -> Result<FileOffsets> {
     let optional = |path| types.offset(path).unwrap_or(MISSING);

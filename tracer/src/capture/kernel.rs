@@ -13,12 +13,13 @@ use aya::programs::{BtfTracePoint, Iter, PerfEvent, Program, ProgramError};
 use aya::{Btf, Ebpf, EbpfLoader, Endianness, VerifierLogLevel};
 use bytemuck::Pod;
 use tracer_common::kernel::{
-    BUFFERS_PER_CPU, DEEP_ENTRIES, LockKey, LockState, Loss, ProcessState, RING_BYTES, Task, ThreadState,
+    BUFFERS_PER_CPU, DEEP_ENTRIES, LockKey, LockState, Loss, OpenFile, ProcessState, RING_BYTES, Task,
+    ThreadState,
 };
 use tracer_common::python::Runtime;
 
 use super::record::Record;
-use super::settings;
+use super::{Observer, privileges, settings};
 use crate::model::Pid;
 
 pub(super) static OBJECT: &[u8] = aya::include_bytes_aligned!("../../tracer.bpf.o");
@@ -45,7 +46,7 @@ impl Kernel {
     /// Creates the tables. Nothing is traced until a process is added.
     pub fn load(deep: bool) -> Result<Self> {
         let deep_entries = if deep { DEEP_ENTRIES } else { 1 };
-        settings::check_privileges()?;
+        privileges::check()?;
         let btf_bytes = settings::read_btf()?;
         let (settings, file_offsets) = settings::settings(&btf_bytes)?;
         let btf = Btf::parse(&btf_bytes, Endianness::default()).context("cannot read the kernel's BTF")?;
@@ -128,11 +129,6 @@ impl Kernel {
         }
     }
 
-    /// Traces a process. Its threads and descendants follow at the next call of [`Self::tasks`].
-    pub fn add_process(&mut self, pid: Pid) -> Result<()> {
-        Ok(self.table("PROCESSES")?.insert(Plain(pid.0), Plain(ProcessState::default()), 0)?)
-    }
-
     /// Tells the programs how to read a process's interpreter.
     pub fn set_python(&mut self, pid: Pid, python: Runtime) -> Result<()> {
         const BPF_EXIST: u64 = 2;
@@ -143,7 +139,7 @@ impl Kernel {
     }
 
     /// Runs an iterator program and returns its records.
-    pub(super) fn iterate<T: Pod>(&mut self, name: &str, over: &str) -> Result<Vec<T>> {
+    fn iterate<T: Pod>(&mut self, name: &str, over: &str) -> Result<Vec<T>> {
         let program: &mut Iter = Self::program(&mut self.ebpf, name)?;
         if program.fd().is_err() {
             program
@@ -161,11 +157,6 @@ impl Kernel {
             );
         }
         Ok(bytes.chunks_exact(size_of::<T>()).map(bytemuck::pod_read_unaligned).collect())
-    }
-
-    /// Every thread of the traced processes and their descendants. No thread is stopped for it.
-    pub fn tasks(&mut self) -> Result<Vec<Task>> {
-        self.iterate("list_tasks", "task")
     }
 
     /// Ends the tracing of every thread. Returns what the programs knew, which includes unreported waits.
@@ -189,14 +180,31 @@ impl Kernel {
         let counts = self.ebpf.map("LOSSES").and_then(|map| Array::<_, u64>::try_from(map).ok());
         counts.and_then(|counts| counts.get(&(loss as u32), 0).ok()).unwrap_or(0)
     }
+}
 
-    /// Hands over the waiting records, at most one ringful so that a flood cannot keep the caller here.
-    /// It also stops when `visit` returns true. Returns whether the ring was left empty.
-    pub fn drain(&mut self, mut visit: impl FnMut(Record) -> bool) -> bool {
+impl Observer for Kernel {
+    fn add_process(&mut self, pid: Pid) -> Result<()> {
+        Ok(self.table("PROCESSES")?.insert(Plain(pid.0), Plain(ProcessState::default()), 0)?)
+    }
+
+    fn tasks(&mut self) -> Result<Vec<Task>> {
+        self.iterate("list_tasks", "task")
+    }
+
+    /// Empty on a kernel whose structures are not understood.
+    fn files(&mut self) -> Result<Vec<OpenFile>> {
+        self.iterate("list_files", "task_file")
+    }
+
+    fn kernel(&mut self) -> Option<&mut Kernel> {
+        Some(self)
+    }
+
+    fn drain(&mut self, visit: &mut dyn FnMut(Record) -> bool) -> bool {
         let mut bytes = 0;
         while let Some(item) = self.ring.next() {
             bytes += item.len();
-            if Record::decode(&item).is_some_and(&mut visit) || bytes >= RING_BYTES as usize {
+            if Record::decode(&item).is_some_and(&mut *visit) || bytes >= RING_BYTES as usize {
                 return false;
             }
         }

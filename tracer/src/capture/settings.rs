@@ -3,36 +3,13 @@
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 
-use anyhow::{Context, Result, ensure};
-use procfs::process::Process;
+use anyhow::{Context, Result};
 use tracer_common::kernel::{FileOffsets, MISSING, Offsets, Settings};
 
 use super::btf::{self, Types};
 
-const CAP_SYS_PTRACE: u32 = 19;
-const CAP_SYS_ADMIN: u32 = 21;
-const CAP_PERFMON: u32 = 38;
-const CAP_BPF: u32 = 39;
 /// The kernel gives the initial PID namespace this inode number.
-const INITIAL_PID_NAMESPACE: u64 = 0xefff_fffc;
-
-pub fn check_privileges() -> Result<()> {
-    let effective = Process::myself()?.status().context("cannot read /proc/self/status")?.capeff;
-    let has = |capability: u32| effective >> capability & 1 == 1;
-    let needed = [
-        ("CAP_BPF", has(CAP_BPF) || has(CAP_SYS_ADMIN)),
-        ("CAP_PERFMON", has(CAP_PERFMON) || has(CAP_SYS_ADMIN)),
-        ("CAP_SYS_PTRACE", has(CAP_SYS_PTRACE)),
-    ];
-    let missing: Vec<_> = needed.iter().filter(|(_, held)| !held).map(|(name, _)| *name).collect();
-    ensure!(
-        missing.is_empty(),
-        "tracing needs root, and this process lacks {}. Run the same command with sudo; in a container, start it \
-         with --privileged",
-        missing.join(", ")
-    );
-    Ok(())
-}
+pub const INITIAL_PID_NAMESPACE: u64 = 0xefff_fffc;
 
 pub fn read_btf() -> Result<Vec<u8>> {
     fs::read(btf::PATH).map_err(|error| {

@@ -4,6 +4,7 @@ use anyhow::Result;
 use clap::Args;
 
 use super::recording::{RecordingFlags, ends_recording};
+use super::targets::Targets;
 use crate::capture::gpu::{GpuCapture, GpuOptions};
 use crate::launch::{Caller, Signals};
 use crate::record::{Session, say};
@@ -16,9 +17,8 @@ use crate::target::identity;
 #[derive(Args)]
 #[command(after_help = "Example:\n  sudo tracer attach 4121 --duration 10s -o train.pftrace")]
 pub struct Attach {
-    /// The processes to record
-    #[arg(required = true, value_name = "PID", value_parser = clap::value_parser!(u32).range(1..=i64::from(i32::MAX)))]
-    pids: Vec<u32>,
+    #[command(flatten)]
+    targets: Targets,
     #[command(flatten)]
     recording: RecordingFlags,
     /// Load the GPU collector into CUDA processes that were not started with it. This stops one thread for an instant
@@ -30,7 +30,7 @@ pub struct Attach {
 
 impl Attach {
     pub fn execute(self) -> Result<u8> {
-        let pids = self.pids.iter().map(|pid| identity::traceable(*pid)).collect::<Result<Vec<_>>>()?;
+        let pids = self.targets.find()?;
         let caller = Caller::detect()?;
         let rank = identity::rank(identity::environment(pids[0]));
         let mut results = self.recording.open(&caller, pids[0], rank)?;

@@ -13,6 +13,7 @@ use crate::{analysis, report};
 
 /// Compare two traces by lock, call site, probe and kernel, and say what got better or worse
 #[derive(Args)]
+#[command(after_help = "Example:\n  tracer diff before.pftrace after.pftrace")]
 pub struct Diff {
     /// The trace from before the change
     before: PathBuf,

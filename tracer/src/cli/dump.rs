@@ -8,6 +8,7 @@ use clap::Args;
 
 use super::ci::{BudgetFlags, CiFlags};
 use super::report::open_output;
+use super::targets::Targets;
 use crate::analysis::Analysis;
 use crate::analysis::deadlock::STALL_AFTER;
 use crate::capture::clock;
@@ -15,7 +16,6 @@ use crate::launch::Caller;
 use crate::model::{Event, FindingKind};
 use crate::record::{Session, Watchdog};
 use crate::report;
-use crate::target::identity;
 
 /// Long enough for a wait that has only just begun to become a stall.
 const PATIENCE: Duration = STALL_AFTER.saturating_add(Duration::from_millis(250));
@@ -24,11 +24,10 @@ const PATIENCE: Duration = STALL_AFTER.saturating_add(Duration::from_millis(250)
 ///
 /// It works however long ago they hung, and stops none of them. The exit status is 123 for a deadlock.
 #[derive(Args)]
-#[command(after_help = "Example:\n  sudo tracer dump 4121")]
+#[command(after_help = "Examples:\n  sudo tracer dump 4121\n  sudo tracer dump train.py --json hang.json")]
 pub struct Dump {
-    /// The processes to look at
-    #[arg(required = true, value_name = "PID", value_parser = clap::value_parser!(u32).range(1..=i64::from(i32::MAX)))]
-    pids: Vec<u32>,
+    #[command(flatten)]
+    targets: Targets,
     /// Also write the diagnosis as JSON, where - means stdout
     #[arg(long, value_name = "FILE")]
     json: Option<PathBuf>,
@@ -38,13 +37,12 @@ pub struct Dump {
 
 impl Dump {
     pub fn execute(self) -> Result<u8> {
-        let pids = self.pids.iter().map(|pid| identity::traceable(*pid)).collect::<Result<Vec<_>>>()?;
+        let pids = self.targets.find()?;
         let (caller, no_budgets) = (Caller::detect()?, BudgetFlags::default());
         let open = |path: Option<&Path>| open_output(&caller, path, &self.ci.inputs(&no_budgets));
         let (ci, json) = (self.ci.open(&no_budgets, open)?, open(self.json.as_deref())?);
         let stdout_is_taken = ci.takes_stdout(json.is_stdout().into())?;
-        let mut session = Session::new(None)?;
-        session.adopt(&pids)?;
+        let mut session = Session::for_snapshot(&pids)?;
         let mut watchdog = Watchdog::new();
         let diagnosis = watchdog.examine(&mut session, PATIENCE)?;
         ensure!(

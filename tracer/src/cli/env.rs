@@ -8,6 +8,7 @@ use anyhow::{Context, Result};
 use clap::Args;
 use tracer_common::gpu::CUPTI_VARIABLE;
 
+use super::outputs::unless_closed;
 use super::status;
 use crate::capture::gpu::install;
 
@@ -33,7 +34,7 @@ impl Env {
         if let Some(cupti) = self.cupti {
             lines.extend(export(CUPTI_VARIABLE, &path::absolute(cupti)?));
         }
-        io::stdout().write_all(&lines).context("cannot write to stdout")?;
+        unless_closed(io::stdout().write_all(&lines)).context("cannot write to stdout")?;
         Ok(status::OK)
     }
 }

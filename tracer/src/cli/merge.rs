@@ -38,8 +38,13 @@ impl Merge {
         merge.warnings().iter().for_each(|warning| say(format_args!("{warning}")));
         let file = output.begin()?;
         ensure!(!file.is_terminal(), "a trace is not text: give -o a file, or redirect stdout");
-        merge.write(file, self.progress("merging")).with_context(|| format!("{shown} is incomplete"))?;
-        say(format_args!("wrote {shown}"));
+        let is_closed_pipe = |error: &anyhow::Error| {
+            error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+        };
+        match merge.write(file, self.progress("merging")).with_context(|| format!("{shown} is incomplete")) {
+            Err(error) if is_closed_pipe(&error) => {}
+            written => written.map(|()| say(format_args!("wrote {shown}")))?,
+        }
         Ok(status::OK)
     }
 

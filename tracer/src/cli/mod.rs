@@ -6,11 +6,14 @@ mod diff;
 mod doctor;
 mod dump;
 mod env;
+mod manual;
 mod merge;
+mod open;
 mod outputs;
 mod recording;
 mod report;
 mod run;
+mod targets;
 
 use std::process::ExitCode;
 
@@ -27,9 +30,23 @@ mod status {
     pub const FAILED: u8 = 125;
 }
 
+const AFTER_HELP: &str = "\
+Examples:
+  sudo tracer dump train.py                  why is it stuck?
+  sudo tracer attach 4121 --duration 10s     why is it slow?
+  sudo tracer run -- python train.py         both, from the start
+
+Exit status:
+  0    no deadlock, and `run` passes on the command's own status
+  2    wrong usage
+  122  a --fail-on, --require or budget check failed
+  123  deadlock
+  124  --timeout or --stall was reached, with no deadlock proven
+  125  the tracer itself failed";
+
 /// Tells why a live Python, PyTorch or CUDA job is stuck or slow.
 #[derive(Parser)]
-#[command(name = "tracer", version)]
+#[command(name = "tracer", version, after_help = AFTER_HELP)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -42,9 +59,12 @@ enum Command {
     Dump(dump::Dump),
     Report(report::Report),
     Diff(diff::Diff),
-    Env(env::Env),
-    Doctor(doctor::Doctor),
     Merge(merge::Merge),
+    Open(open::Open),
+    Doctor(doctor::Doctor),
+    Env(env::Env),
+    Completions(manual::Completions),
+    Man(manual::Man),
 }
 
 /// Runs the command line of this process, and returns its exit status.
@@ -58,6 +78,9 @@ pub fn main() -> ExitCode {
         Command::Doctor(command) => command.execute(),
         Command::Diff(command) => command.execute(),
         Command::Merge(command) => command.execute(),
+        Command::Open(command) => command.execute(),
+        Command::Completions(command) => command.execute(),
+        Command::Man(command) => command.execute(),
     };
     ExitCode::from(outcome.unwrap_or_else(|error| {
         say(format_args!("{error:#}"));

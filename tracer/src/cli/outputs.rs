@@ -35,7 +35,7 @@ impl Json {
 }
 
 /// A reader that has seen enough, such as `head`, is no failure.
-fn unless_closed(result: io::Result<()>) -> io::Result<()> {
+pub fn unless_closed(result: io::Result<()>) -> io::Result<()> {
     result.or_else(|error| if error.kind() == io::ErrorKind::BrokenPipe { Ok(()) } else { Err(error) })
 }
 

@@ -164,7 +164,8 @@ impl Results {
         if is_dropped {
             say("nothing went wrong, so the flight recorder wrote no trace");
         } else {
-            say(format_args!("wrote {}. Open it at https://ui.perfetto.dev", self.trace_path.display()));
+            let path = self.trace_path.display();
+            say(format_args!("wrote {path}. View it with `tracer open`, or at https://ui.perfetto.dev"));
         }
         Ok(status)
     }

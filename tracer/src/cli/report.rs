@@ -17,6 +17,7 @@ use crate::trace::Reader;
 
 /// Print the report of a recorded trace. It needs neither root nor the job's files
 #[derive(Args)]
+#[command(after_help = "Example:\n  tracer report train.pftrace --flamegraph waits.svg")]
 #[command(group(clap::ArgGroup::new("export").multiple(true)))]
 pub struct Report {
     /// A trace that `attach`, `run` or `merge` wrote

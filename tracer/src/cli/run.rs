@@ -45,7 +45,7 @@ impl Run {
             identity::rank(|name| Some(caller.environment().get(OsStr::new(name))?.to_str()?.to_owned()));
         let mut results = self.recording.open(&caller, job.pid(), rank)?;
         let signals = Signals::block()?;
-        let mut session = Session::new(Some(&self.recording.probes))?;
+        let mut session = Session::for_job(&self.recording.probes)?;
         session.gpu = Some(gpu);
         let library_path = caller.environment().get(OsStr::new("LD_LIBRARY_PATH")).map(OsString::as_os_str);
         session.await_exec(job.pid(), library_path, &named_files(&self.command, caller.environment()))?;

@@ -9,6 +9,7 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use nix::unistd::{Gid, Uid, User, getegid, geteuid, getgid, getuid};
 
+use super::capabilities::hidden_environment;
 use super::identity::Identity;
 use super::output::Output;
 use super::sudo::Sudo;
@@ -33,7 +34,7 @@ impl Caller {
             getuid() == geteuid() && getgid() == getegid(),
             "the tracer must not be installed setuid or setgid: remove that bit and run it with sudo"
         );
-        Self::from_environment(env::vars_os().collect())
+        Self::from_environment(hidden_environment().unwrap_or_else(|| env::vars_os().collect()))
     }
 
     pub(super) fn from_environment(own: Environment) -> Result<Self> {

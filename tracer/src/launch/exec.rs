@@ -15,8 +15,8 @@ use nix::sys::signal::{SigHandler, SigSet, Signal, signal};
 use nix::sys::stat::stat;
 use nix::unistd::{ForkResult, fork};
 
-use super::Environment;
 use super::identity::Identity;
+use super::{Environment, capabilities};
 
 /// Where to look when the caller has no `PATH`.
 const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
@@ -75,7 +75,7 @@ pub fn fork_held(
         return Ok((child, Gate { channel, program: program.clone() }));
     }
     drop(channel);
-    let assumed = identity.map_or(Ok(()), Identity::assume);
+    let assumed = identity.map_or(Ok(()), Identity::assume).and_then(|()| capabilities::renounce());
     restore_signals();
     let mut status = Failure::Identity.status();
     if childs_end.read_exact(&mut [0]).is_ok() {

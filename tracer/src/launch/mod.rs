@@ -5,6 +5,7 @@
 //! and [`Job::release`] once the kernel side knows the job's pid.
 
 mod caller;
+mod capabilities;
 mod exec;
 mod identity;
 mod job;

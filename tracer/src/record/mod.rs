@@ -77,8 +77,9 @@ impl Recorder {
     /// Sleeps until the next tick, or until the kernel or `signals` has something, and then does what is due.
     /// Returns the deadlocks that have just been confirmed.
     pub fn step(&mut self, signals: impl AsFd) -> Result<Vec<Finding>> {
-        let mut sources =
-            [self.session.kernel.as_fd(), signals.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
+        let ring = self.session.observer.kernel().map(|kernel| (*kernel).as_fd());
+        let mut sources: Vec<_> =
+            ring.into_iter().chain([signals.as_fd()]).map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
         // However it ends, it is time to look.
         let _ = poll(&mut sources, TICK_MS);
         // The job may have the same signal, and a snapshot of it dying would replace one that shows its hang.

@@ -11,7 +11,7 @@ use tracer_common::kernel::{Loss, Task};
 use super::say;
 use crate::capture::gpu::GpuCapture;
 use crate::capture::probes::{ProbeOptions, Probes};
-use crate::capture::{Kernel, clock};
+use crate::capture::{Kernel, Observer, ProcScan, clock};
 use crate::model::{Event, Notice, Pid, Recording, Source};
 use crate::resolve::{Change, Resolver};
 use crate::target::identity;
@@ -22,12 +22,16 @@ pub const SAMPLE_PERIOD: Duration = Duration::from_nanos(1_000_000_000 / 99);
 /// A storm of forks does not keep the recorder from its other duties for longer.
 const MAX_PUMP_NS: u64 = 200_000_000;
 
+const WITHOUT_BPF: &str = "Without BPF only hangs are diagnosed, from /proc: there are no wait times, CPU samples \
+    or probes, a running thread shows only its Python frames, native stacks can be cut, and no deadlock on a \
+    pipe, a socket or a flock can be proven";
+
 pub struct Session {
-    pub kernel: Kernel,
+    pub observer: Box<dyn Observer>,
     pub resolver: Resolver,
     /// Set it before any process is added.
     pub gpu: Option<GpuCapture>,
-    /// Missing for a mere snapshot.
+    /// Missing for a mere snapshot, and without BPF.
     probes: Option<Probes>,
     is_deep: bool,
     /// With `--deep`, the interpreters whose locks are not probed yet.
@@ -38,13 +42,52 @@ pub struct Session {
 }
 
 impl Session {
+    /// Fails where BPF is not allowed.
     pub fn new(probes: Option<&ProbeOptions>) -> Result<Self> {
+        Ok(Self::with(Box::new(Kernel::load(probes.is_some_and(|options| options.deep))?), probes))
+    }
+
+    /// For a snapshot of `pids`, which works without BPF if their `/proc` can be read.
+    pub fn for_snapshot(pids: &[Pid]) -> Result<Self> {
+        let mut session = Self::tried(None).or_else(|cause| {
+            pids.iter().try_for_each(|pid| ProcScan::check_access(*pid))?;
+            anyhow::Ok(Self::without_bpf(ProcScan::default(), &cause))
+        })?;
+        session.adopt(pids)?;
+        Ok(session)
+    }
+
+    /// For a job that the tracer starts, which is watched for hangs without BPF unless probes were asked for.
+    pub fn for_job(probes: &ProbeOptions) -> Result<Self> {
+        Self::tried(Some(probes)).or_else(|cause| {
+            if probes.asks_for_more() {
+                return Err(cause);
+            }
+            say(format_args!("watching for hangs only, since {cause:#}"));
+            Ok(Self::without_bpf(ProcScan::with_orphans(), &cause))
+        })
+    }
+
+    /// Some kernels allow the tables but no program.
+    fn tried(probes: Option<&ProbeOptions>) -> Result<Self> {
+        let mut session = Self::new(probes)?;
+        session.observer.tasks()?;
+        Ok(session)
+    }
+
+    fn without_bpf(scan: ProcScan, cause: &anyhow::Error) -> Self {
+        let mut session = Self::with(Box::new(scan), None);
+        session.notice(Source::Scheduler, format!("{WITHOUT_BPF}. The cause: {cause:#}."));
+        session
+    }
+
+    fn with(observer: Box<dyn Observer>, probes: Option<&ProbeOptions>) -> Self {
         let is_deep = probes.is_some_and(|options| options.deep);
         // Each traced process and each of its libraries takes a descriptor. The old limit may still do.
         let _ = getrlimit(Resource::RLIMIT_NOFILE)
             .and_then(|(_, most)| setrlimit(Resource::RLIMIT_NOFILE, most, most));
         let mut session = Self {
-            kernel: Kernel::load(is_deep)?,
+            observer,
             resolver: Resolver::default(),
             gpu: None,
             probes: probes.map(Probes::new),
@@ -65,15 +108,24 @@ impl Session {
             sample_period_ns: SAMPLE_PERIOD.as_nanos() as u64,
             is_deep,
         }));
-        Ok(session)
+        session
+    }
+
+    fn notice(&mut self, source: Source, text: String) {
+        self.resolver.emit(Event::Notice(Notice { time: clock::now(), source, text }));
+    }
+
+    /// Does nothing without BPF.
+    fn in_kernel<T: Default>(&mut self, act: impl FnOnce(&mut Kernel) -> Result<T>) -> Result<T> {
+        self.observer.kernel().map_or_else(|| Ok(T::default()), act)
     }
 
     /// Finds the threads and descendants of live processes, and their interpreters.
-    pub fn adopt(&mut self, pids: &[Pid]) -> Result<()> {
+    fn adopt(&mut self, pids: &[Pid]) -> Result<()> {
         for pid in pids {
-            self.kernel.add_process(*pid)?;
+            self.observer.add_process(*pid)?;
         }
-        self.resolver.adopt(&self.kernel.tasks()?);
+        self.resolver.adopt(&self.observer.tasks()?);
         self.apply_changes()
     }
 
@@ -81,31 +133,32 @@ impl Session {
     pub fn attach(&mut self, pids: &[Pid]) -> Result<()> {
         self.follow_lifecycle()?;
         self.adopt(pids)?;
-        self.kernel.follow_scheduler()?;
+        self.in_kernel(Kernel::follow_scheduler)?;
         self.sample()?;
-        let tasks = self.kernel.tasks()?;
+        let tasks = self.observer.tasks()?;
         self.resolver.adopt(&tasks);
-        self.resolver.begin(&tasks, || self.kernel.tasks())
+        self.resolver.begin(&tasks, || self.observer.tasks())
     }
 
     /// Starts to record a child of the tracer from its exec on.
     /// It will search `library_path`, and its command names `files`.
     pub fn await_exec(&mut self, pid: Pid, library_path: Option<&OsStr>, files: &[PathBuf]) -> Result<()> {
+        let Some(kernel) = self.observer.kernel() else { return self.observer.add_process(pid) };
         if let Some(probes) = &mut self.probes {
-            probes.expect(&mut self.kernel, pid, library_path, files);
+            probes.expect(kernel, pid, library_path, files);
         }
         self.apply_changes()?;
         self.resolver.ignore_until_exec(pid);
         self.follow_lifecycle()?;
-        self.kernel.follow_scheduler()?;
+        self.in_kernel(Kernel::follow_scheduler)?;
         self.sample()?;
-        self.kernel.add_process(pid)?;
-        self.kernel.tasks().map(drop)
+        self.observer.add_process(pid)?;
+        self.observer.tasks().map(drop)
     }
 
     fn follow_lifecycle(&mut self) -> Result<()> {
         self.is_following = true;
-        self.kernel.follow_lifecycle()
+        self.in_kernel(Kernel::follow_lifecycle)
     }
 
     /// Starts to take CPU samples, unless that has begun.
@@ -113,14 +166,16 @@ impl Session {
         if std::mem::replace(&mut self.is_sampling, true) {
             Ok(())
         } else {
-            self.kernel.sample(SAMPLE_PERIOD)
+            self.in_kernel(|kernel| kernel.sample(SAMPLE_PERIOD))
         }
     }
 
     /// Lists the threads, and makes sure that the resolver knows them.
     pub fn tasks(&mut self) -> Result<Vec<Task>> {
-        let tasks = self.kernel.tasks()?;
+        let tasks = self.observer.tasks()?;
         if !self.is_following {
+            // What has exited or called exec must make way first.
+            self.pump()?;
             self.resolver.adopt(&tasks);
         }
         self.pump()?;
@@ -132,7 +187,7 @@ impl Session {
         let time = clock::now();
         // What the kernel must be told does not wait for the backlog.
         let caught_up = loop {
-            let is_empty = self.kernel.drain(|record| {
+            let is_empty = self.observer.drain(&mut |record| {
                 self.resolver.accept(record);
                 self.resolver.has_changes()
             });
@@ -145,6 +200,9 @@ impl Session {
             self.resolver.tick(time);
         }
         self.apply_changes()?;
+        for text in self.observer.take_problems() {
+            self.notice(Source::Scheduler, text);
+        }
         if let Some(gpu) = &mut self.gpu {
             gpu.drain(&mut |event| self.resolver.emit(event));
         }
@@ -159,7 +217,7 @@ impl Session {
                 _ => {}
             }
             if let Change::Python(pid, runtime) = change {
-                self.kernel.set_python(pid, runtime)?;
+                self.in_kernel(|kernel| kernel.set_python(pid, runtime))?;
             }
             self.follow_with_probes(change);
         }
@@ -169,8 +227,7 @@ impl Session {
     }
 
     fn follow_with_probes(&mut self, change: Change) {
-        let Some(probes) = &mut self.probes else { return };
-        let kernel = &mut self.kernel;
+        let (Some(probes), Some(kernel)) = (&mut self.probes, self.observer.kernel()) else { return };
         match change {
             Change::Mapped(pid) => probes.watch(kernel, pid, self.resolver.modules(pid)),
             // Python loads libraries just before it calls them, which leaves no time to probe them then.
@@ -188,10 +245,10 @@ impl Session {
     }
 
     fn probe_python_locks(&mut self) {
-        let Some(probes) = &mut self.probes else { return };
+        let (Some(probes), Some(kernel)) = (&mut self.probes, self.observer.kernel()) else { return };
         self.starting_pythons.retain(|pid| {
             let methods = self.resolver.python_lock_methods(*pid);
-            probes.watch_python(&mut self.kernel, *pid, self.resolver.modules(*pid), &methods);
+            probes.watch_python(kernel, *pid, self.resolver.modules(*pid), &methods);
             methods.is_empty()
         });
     }
@@ -200,18 +257,19 @@ impl Session {
         let Some(probes) = &mut self.probes else { return };
         self.resolver.learn_functions(probes.functions());
         for text in probes.take_problems() {
-            self.resolver.emit(Event::Notice(Notice { time: clock::now(), source: Source::Probes, text }));
+            self.notice(Source::Probes, text);
         }
     }
 
     pub fn count_losses(&mut self) {
+        let Some(kernel) = self.observer.kernel() else { return };
         for (loss, counted) in Loss::ALL.into_iter().zip(&mut self.lost) {
             let source = match loss {
                 Loss::Scheduler => Source::Scheduler,
                 Loss::Sample => Source::Samples,
                 Loss::Probe => Source::Probes,
             };
-            let count = self.kernel.lost(loss).saturating_sub(*counted);
+            let count = kernel.lost(loss).saturating_sub(*counted);
             if count > 0 {
                 *counted += count;
                 self.resolver.emit(Event::Lost { time: clock::now(), source, count });
@@ -222,8 +280,10 @@ impl Session {
     /// Detaches, and ends the stream of events.
     pub fn stop(&mut self) -> Result<()> {
         // Probes are slow to remove, so the kernel programs are told first to pay no more heed to any thread.
-        self.kernel.stop();
-        let threads = self.kernel.release_threads()?;
+        let threads = self.in_kernel(|kernel| {
+            kernel.stop();
+            kernel.release_threads()
+        })?;
         let time = clock::now();
         self.hear_probes();
         let mut probes = self.probes.take();
@@ -231,7 +291,8 @@ impl Session {
         probes.iter_mut().for_each(Probes::stop);
         self.probes = probes;
         self.hear_probes();
-        self.resolver.total_holds(self.kernel.locks()?);
+        let locks = self.in_kernel(Kernel::locks)?;
+        self.resolver.total_holds(locks);
         if let Some(mut gpu) = self.gpu.take() {
             let saved = gpu.finish(&mut |event| self.resolver.emit(event));
             say(format_args!("INFO saved {saved} GPU records"));

@@ -212,7 +212,7 @@ impl Watchdog {
     fn look(&mut self, session: &mut Session, effort: Effort) -> Result<()> {
         let tasks = session.tasks()?;
         session.resolver.pending_events().iter().for_each(|event| self.observe(event));
-        let mut snapshot = self.camera.take(&mut session.resolver, &mut session.kernel, &tasks, effort)?;
+        let mut snapshot = self.camera.take(&mut session.resolver, &mut *session.observer, &tasks, effort)?;
         for thread in &mut snapshot.threads {
             let Some(wait) = thread.wait.as_mut().filter(|wait| wait.kind == WaitKind::Cuda) else {
                 continue;

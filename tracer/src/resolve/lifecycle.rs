@@ -26,6 +26,9 @@ impl Resolver {
             }
             process.set_local_tid(id.tid, task.local_tid);
             process.set_pthread(id.tid, task.pthread);
+            if id.tid.0 == id.pid.0 {
+                process.image.follow_code(shared, task.code_pages, time);
+            }
         }
     }
 

@@ -7,8 +7,10 @@ pub mod identity;
 mod maps;
 mod memory;
 mod names;
+mod search;
 
 pub use binary::{Binary, FileId, Symbol};
 pub use maps::{Module, ModuleCache, live_proc_dir};
 pub use memory::Memory;
 pub use names::{demangle, is_glibc};
+pub use search::jobs_named;

@@ -50,6 +50,13 @@ pub struct ProbeOptions {
     probe: Vec<Pattern>,
 }
 
+impl ProbeOptions {
+    /// Whether the user asked for more than the usual probes.
+    pub fn asks_for_more(&self) -> bool {
+        self.deep || !self.probe.is_empty()
+    }
+}
+
 /// A function whose calls are timed.
 #[derive(Clone, Debug)]
 pub struct Function {

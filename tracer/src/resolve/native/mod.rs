@@ -1,5 +1,6 @@
 //! Native code: unwinding a copied stack, and naming addresses.
 
+mod frame_pointer;
 mod symbols;
 mod table;
 mod unwind;

@@ -8,9 +8,13 @@ use framehop::{ExplicitModuleSectionInfo, FrameAddress, Unwinder};
 use object::{Object, ObjectSection};
 use tracer_common::kernel::x86_64::Registers;
 
+use super::frame_pointer;
+use crate::capture::UNKNOWN_BP;
 use crate::target::{Binary, Module};
 
 const MAX_FRAMES: usize = 512;
+/// How many words past its known size a frame of variable size is searched for its end.
+const MAX_EXTRA_WORDS: u64 = 64;
 /// `mov $15, %rax; syscall`: what a signal handler returns to.
 const SIGRETURN: [u8; 9] = [0x48, 0xc7, 0xc0, 0x0f, 0, 0, 0, 0x0f, 0x05];
 /// Where a `ucontext_t` keeps the interrupted registers.
@@ -100,6 +104,7 @@ impl AddressSpace {
         let Registers { ip, sp, bp, .. } = *stack.registers;
         let mut registers = UnwindRegsX86_64::new(ip, sp, bp);
         let mut address = FrameAddress::from_instruction_pointer(ip);
+        let mut is_certain = true;
         frames.clear();
         while frames.len() < MAX_FRAMES {
             frames.push(PhysicalFrame { code: address.address_for_lookup(), sp: registers.sp() });
@@ -117,19 +122,47 @@ impl AddressSpace {
                 address = FrameAddress::from_instruction_pointer(ip);
                 continue;
             }
-            match self
-                .unwinder
-                .unwind_frame(address, &mut registers, cache, &mut |at| stack.word(at).ok_or(()))
-            {
+            let sp = registers.sp();
+            // A read that failed would be remembered as a fault of the code's tables.
+            let mut read = |at: u64| {
+                if at.abs_diff(UNKNOWN_BP) < 4096 { Ok(UNKNOWN_BP) } else { stack.word(at).ok_or(()) }
+            };
+            match self.unwinder.unwind_frame(address, &mut registers, cache, &mut read) {
+                Ok(Some(UNKNOWN_BP)) => {
+                    let Some((caller, is_exact)) = self.caller_without_bp(stack, address, sp) else {
+                        return false;
+                    };
+                    (registers, is_certain) = (caller, is_certain && is_exact);
+                    let Some(caller) = FrameAddress::from_return_address(caller.ip()) else { return false };
+                    address = caller;
+                }
                 Ok(caller) => match caller.and_then(FrameAddress::from_return_address) {
                     Some(caller) => address = caller,
                     // Outside any module, an end is only a frame pointer that happened to be zero.
-                    None => return module.is_some(),
+                    None => return is_certain && module.is_some(),
                 },
                 Err(_) => return false,
             }
         }
         false
+    }
+
+    /// Steps out of a frame that is described by its frame pointer, when that is not known. The frame ends in
+    /// the caller's frame pointer and a return address. Also returns whether it ends where its code says.
+    fn caller_without_bp(
+        &self,
+        stack: StackCopy,
+        address: FrameAddress,
+        sp: u64,
+    ) -> Option<(UnwindRegsX86_64, bool)> {
+        let code = address.address_for_lookup();
+        let size = frame_pointer::frame_size(self.module_at(code)?, code);
+        (0..MAX_EXTRA_WORDS).find_map(|extra| {
+            let bp = sp.checked_add(size.unwrap_or(0))?.checked_add(8 * extra)?;
+            let (callers_bp, ip) = (stack.word(bp)?, stack.word(bp + 8)?);
+            frame_pointer::follows_call(self.module_at(ip)?, ip)
+                .then(|| (UnwindRegsX86_64::new(ip, bp + 16, callers_bp), size.is_some() && extra == 0))
+        })
     }
 }
 

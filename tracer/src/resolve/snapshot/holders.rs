@@ -91,6 +91,10 @@ fn name_holders(wait: &mut PendingWait, holders: &[&Sighting], evidence: Evidenc
 
 /// The lock records a thread that its process does not have.
 fn abandon(scene: &Scene, pid: Pid, claim: Claim, wait: &mut PendingWait) {
+    // It may be one whose `pthread_t` could not be found.
+    if scene.threads_of(pid).any(|thread| thread.task.pthread == 0) {
+        return;
+    }
     let process = &scene.processes[&pid];
     let heir =
         scene.threads_of(pid).find(|thread| thread.id().tid.0 == pid.0).filter(|_| process.facts.forked);

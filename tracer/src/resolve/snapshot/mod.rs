@@ -26,7 +26,7 @@ use self::files::Files;
 use self::scene::{Member, Scene};
 use self::sightings::Known;
 use super::{Resolver, thread_id};
-use crate::capture::{Kernel, clock};
+use crate::capture::{Observer, clock};
 use crate::model::*;
 
 /// The state of a main thread that has exited before the others.
@@ -54,20 +54,20 @@ impl Camera {
     pub fn take(
         &mut self,
         resolver: &mut Resolver,
-        kernel: &mut Kernel,
+        observer: &mut dyn Observer,
         before: &[Task],
         effort: Effort,
     ) -> Result<Snapshot> {
-        self.observe(resolver, kernel, before, effort)?;
+        self.observe(resolver, observer, before, effort)?;
         let mut threads: BTreeMap<_, _> = before
             .iter()
             .map(|task| (thread_id(&task.header), self.sighting(resolver, task, effort)))
             .collect();
         let uses_descriptors = threads.values().any(|thread| thread.uses_descriptors());
-        let files = if uses_descriptors { Files::new(kernel.files()?) } else { Files::default() };
+        let files = if uses_descriptors { Files::new(observer.files()?) } else { Files::default() };
         let time = clock::now();
         let after: FxHashMap<_, _> =
-            kernel.tasks()?.into_iter().map(|task| (thread_id(&task.header), task)).collect();
+            observer.tasks()?.into_iter().map(|task| (thread_id(&task.header), task)).collect();
         for (id, thread) in &mut threads {
             self.check(resolver, thread, after.get(id));
         }

@@ -11,7 +11,7 @@ use tracer_common::python::gil;
 
 use super::scene::{Seen, Sighting};
 use super::{Camera, Effort, inference};
-use crate::capture::Kernel;
+use crate::capture::Observer;
 use crate::model::*;
 use crate::resolve::locks::Claim;
 use crate::resolve::observe::{Observed, has_stayed, read_lock};
@@ -118,7 +118,7 @@ impl Camera {
     pub(super) fn observe(
         &mut self,
         resolver: &mut Resolver,
-        kernel: &mut Kernel,
+        observer: &mut dyn Observer,
         tasks: &[Task],
         effort: Effort,
     ) -> Result<()> {
@@ -145,7 +145,7 @@ impl Camera {
                 stale.push(task);
             }
         }
-        for mut observed in resolver.observe(&stale, || kernel.tasks())? {
+        for mut observed in resolver.observe(&stale, || observer.tasks())? {
             observed.copied.stack.truncate(KEPT_STACK_BYTES);
             observed.copied.stack.shrink_to_fit();
             let (stack, is_cut) = frames(resolver.catalog(), observed.stack);
@@ -202,14 +202,19 @@ impl Camera {
         let mut epoch = 0;
         if let Some((python, memory)) = process.image.interpreter_mut() {
             let runtime = python.runtime();
-            sighting.holds_gil = runtime.gil_holder(memory) == task.pthread;
+            sighting.holds_gil = task.pthread != 0 && runtime.gil_holder(memory) == task.pthread;
             if sync.is_some() {
                 // A job that the GPU keeps busy is nearly always in this call, but its variables change.
                 let switches = sighting.holds_gil.then(|| runtime.gil_switches(memory));
                 let variables = python.variables(memory, &python.walk(memory, task.pthread));
                 epoch = FxBuildHasher.hash_one((switches, variables));
             } else if effort == Effort::Thorough && task.on_cpu != 0 {
-                sighting.held = python.held_locks(memory, &python.walk(memory, task.pthread));
+                let frames = python.walk(memory, task.pthread);
+                sighting.held = python.held_locks(memory, &frames);
+                // With no registers there will be no CPU sample either.
+                if task.registers.ip == 0 && sighting.stack.is_empty() {
+                    sighting.stack = python.interleave(memory, Vec::new(), &frames).into();
+                }
             }
         }
         if sync.is_some() && sighting.state != ThreadState::Stopped {

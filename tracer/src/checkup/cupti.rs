@@ -1,0 +1,52 @@
+//! Whether a job in the caller's environment would find a driver and CUPTI. Nothing is loaded to tell.
+
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+use std::{env, fs};
+
+use super::{Grade, Outcome};
+use crate::launch::Environment;
+
+/// NVIDIA's driver, and the same under WSL.
+const DEVICES: [&str; 2] = ["/dev/nvidiactl", "/dev/dxg"];
+
+pub fn check(environment: &Environment) -> Outcome {
+    let has_driver = DEVICES.iter().any(|device| Path::new(device).exists());
+    match (find(environment), has_driver) {
+        (Some(file), true) => {
+            (Grade::Ok, format!("{}. `tracer doctor --gpu` tries it on the GPU", file.display()))
+        }
+        (Some(file), false) => (
+            Grade::Note,
+            format!("{}, but there is no NVIDIA device. In a container, pass --gpus all", file.display()),
+        ),
+        (None, true) => {
+            let fix =
+                "If the job brings none, install nvidia-cuda-cupti in its environment, or pass --cupti FILE";
+            (Grade::Note, format!("there is none in this environment. {fix}"))
+        }
+        (None, false) => (Grade::Note, "there is no NVIDIA device, so only the host is recorded".into()),
+    }
+}
+
+fn find(environment: &Environment) -> Option<PathBuf> {
+    let paths = |name| environment.get(OsStr::new(name)).into_iter().flat_map(env::split_paths);
+    let python = paths("PATH").find(|folder| folder.join("python3").exists());
+    let prefixes = python.and_then(|folder| Some(folder.parent()?.to_owned())).into_iter();
+    let prefixes =
+        prefixes.chain(["VIRTUAL_ENV", "CONDA_PREFIX", "CUDA_HOME", "CUDA_PATH"].into_iter().flat_map(paths));
+    let folders = prefixes.chain(["/usr/local/cuda".into()]).flat_map(|prefix| {
+        let pythons = entries(&prefix.join("lib"), "python3");
+        let wheels = pythons.flat_map(|python| {
+            ["cuda_cupti", "cu13"].map(|name| python.join(format!("site-packages/nvidia/{name}/lib")))
+        });
+        wheels.chain(["lib", "lib64", "extras/CUPTI/lib64"].map(|folder| prefix.join(folder)))
+    });
+    folders.chain(paths("LD_LIBRARY_PATH")).find_map(|folder| entries(&folder, "libcupti.so").next())
+}
+
+fn entries(folder: &Path, prefix: &'static str) -> impl Iterator<Item = PathBuf> + use<> {
+    let all = fs::read_dir(folder).into_iter().flatten().flatten();
+    all.filter(move |entry| entry.file_name().as_encoded_bytes().starts_with(prefix.as_bytes()))
+        .map(|entry| entry.path())
+}

@@ -1,0 +1,153 @@
+//! The kernel, the tracer's rights and the container around it.
+
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use procfs::KernelVersion;
+
+use super::Grade::{Failed, Note, Ok};
+use super::{Outcome, passed_unless};
+use crate::capture::privileges::{self, DAC_READ_SEARCH};
+use crate::capture::settings::{self, INITIAL_PID_NAMESPACE};
+use crate::record::Session;
+
+/// The kernel gives the initial user namespace this inode number.
+const INITIAL_USER_NAMESPACE: u64 = 0xefff_fffd;
+/// The tracer's tables and the symbols of a large job count against a container's limit.
+const AMPLE_MEMORY: u64 = 1 << 30;
+
+pub fn kernel() -> Outcome {
+    match KernelVersion::current() {
+        Result::Ok(version) => judge_kernel(version.major, version.minor),
+        Err(error) => (Failed, format!("cannot read its version ({error}). Mount /proc")),
+    }
+}
+
+fn judge_kernel(major: u8, minor: u8) -> Outcome {
+    let name = format!("Linux {major}.{minor}");
+    match (major, minor) {
+        version if version < (6, 1) => (Failed, format!("{name} is too old to record. Use 6.1 or later")),
+        version if version < (6, 6) => {
+            (Note, format!("{name} is slow to remove probes, and they need CAP_SYS_ADMIN. 6.6 mends both"))
+        }
+        _ => (Ok, name),
+    }
+}
+
+pub fn btf() -> Outcome {
+    passed_unless(
+        settings::read_btf().and_then(|btf| settings::settings(&btf)),
+        "it has all the types that are needed",
+    )
+}
+
+pub fn privileges() -> Outcome {
+    let outcome = passed_unless(privileges::check(), "any process can be traced");
+    if outcome.0 == Ok && privileges::effective().is_ok_and(|held| held & DAC_READ_SEARCH.bit == 0) {
+        return (
+            Note,
+            format!("only your own processes can be read. For those of others, add {}", DAC_READ_SEARCH.name),
+        );
+    }
+    outcome
+}
+
+pub fn lockdown() -> Outcome {
+    judge_lockdown(&fs::read_to_string("/sys/kernel/security/lockdown").unwrap_or_default())
+}
+
+/// From a line such as `none [integrity] confidentiality`.
+fn judge_lockdown(modes: &str) -> Outcome {
+    match modes.split(['[', ']']).nth(1) {
+        Some("confidentiality") => (
+            Failed,
+            "confidentiality mode keeps BPF from reading the kernel. Boot with lockdown=integrity".into(),
+        ),
+        Some(mode) => (Ok, mode.into()),
+        None => (Ok, "the kernel shows none".into()),
+    }
+}
+
+pub fn container() -> Vec<Outcome> {
+    let is_nested =
+        |kind, initial| fs::metadata(format!("/proc/self/ns/{kind}")).is_ok_and(|ns| ns.ino() != initial);
+    let is_own_proc =
+        fs::read_link("/proc/self").is_ok_and(|own| own == Path::new(&std::process::id().to_string()));
+    let status = procfs::process::Process::myself().and_then(|own| own.status());
+    let limit = memory_limit().filter(|limit| *limit < AMPLE_MEMORY);
+    let small = format!(
+        "memory is limited to {} MB, which the tracer shares with the job. Raise it if either is killed",
+        limit.unwrap_or(0) >> 20
+    );
+    let limits = [
+        (
+            !is_own_proc,
+            Failed,
+            "/proc belongs to another PID namespace. Mount this one's, as `unshare --mount-proc` does",
+        ),
+        (
+            is_nested("user", INITIAL_USER_NAMESPACE),
+            Failed,
+            "a user namespace, as of a rootless container, allows no BPF. Run the tracer on the host",
+        ),
+        (
+            is_nested("pid", INITIAL_PID_NAMESPACE),
+            Note,
+            "only the processes of this PID namespace are visible. For others, start the container with --pid=host",
+        ),
+        (
+            status.is_ok_and(|status| status.seccomp == Some(2)),
+            Note,
+            "a seccomp filter is on. If BPF is refused, allow bpf and perf_event_open, or use --privileged",
+        ),
+        (limit.is_some(), Note, &small),
+    ];
+    let found: Vec<Outcome> =
+        limits.iter().filter(|limit| limit.0).map(|(_, grade, text)| (*grade, (*text).into())).collect();
+    if found.is_empty() { vec![(Ok, "no namespace, filter or limit is in the way".into())] } else { found }
+}
+
+/// The lowest of this cgroup's and those above it.
+fn memory_limit() -> Option<u64> {
+    let groups = fs::read_to_string("/proc/self/cgroup").ok()?;
+    let own = Path::new("/sys/fs/cgroup").join(groups.lines().find_map(|line| line.strip_prefix("0::/"))?);
+    own.ancestors()
+        .filter_map(|group| fs::read_to_string(group.join("memory.max")).ok()?.trim().parse().ok())
+        .min()
+}
+
+/// Attaches everything that a recording does, to no process.
+pub fn bpf() -> Outcome {
+    let attached = Session::new(None).and_then(|mut session| session.attach(&[]));
+    passed_unless(attached, "the scheduler hooks, the sampler and the thread listing all load")
+}
+
+pub fn without_bpf() -> Outcome {
+    if let Err(error) = fs::read("/proc/self/syscall") {
+        return (Note, format!("no thread can be read from /proc either ({error})"));
+    }
+    let text = match privileges::ptrace_scope() {
+        None | Some(0) => "`dump` and `run` still diagnose hangs in your own processes, from /proc",
+        Some(1) => {
+            "`run` still diagnoses hangs, from /proc. So does `dump` after `sysctl kernel.yama.ptrace_scope=0`"
+        }
+        Some(_) => {
+            "kernel.yama.ptrace_scope keeps ordinary users from reading any process, so /proc is of no use to them"
+        }
+    };
+    (Note, text.into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn grades_kernels_and_lockdown_modes() {
+        let versions = [(5, 15), (6, 1), (6, 6), (7, 0)];
+        assert_eq!(versions.map(|(major, minor)| judge_kernel(major, minor).0), [Failed, Note, Ok, Ok]);
+        let modes = ["none [integrity] confidentiality\n", "none integrity [confidentiality]\n", ""];
+        assert_eq!(modes.map(|modes| judge_lockdown(modes).0), [Ok, Failed, Ok]);
+    }
+}

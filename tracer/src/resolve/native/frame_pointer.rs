@@ -1,0 +1,61 @@
+//! Works out a frame pointer that `/proc` does not give, from the code that set it.
+
+use iced_x86::{Code, Decoder, DecoderOptions, FlowControl, Mnemonic, Register};
+use object::{Object, ObjectSection};
+
+use crate::target::Module;
+
+/// Version 1, with 32-bit entries that are relative to the section, as every linker writes it.
+const INDEX_HEADER: [u8; 4] = [1, 0x1b, 0x03, 0x3b];
+/// A compiler may put a fast path before the prologue.
+const PROLOGUE_WITHIN: u64 = 1024;
+const LONGEST_CALL: u64 = 7;
+
+/// How far the function that contains `address` has moved the stack pointer below its frame pointer, at least.
+pub fn frame_size(module: &Module, address: u64) -> Option<u64> {
+    let address = address.wrapping_sub(module.bias);
+    let start = function_start(module, address)?;
+    let (_, code) = module.binary.code(start, (address - start).min(PROLOGUE_WITHIN))?;
+    let instructions = Decoder::new(64, code, DecoderOptions::NONE).into_iter();
+    let mut prologue = instructions.skip_while(|each| {
+        (each.mnemonic(), each.op0_register(), each.op1_register())
+            != (Mnemonic::Mov, Register::RBP, Register::RSP)
+    });
+    prologue.next()?;
+    let sizes =
+        prologue.take_while(|each| each.flow_control() == FlowControl::Next).map(|each| match each.code() {
+            Code::Push_r64 => 8,
+            Code::Sub_rm64_imm8 | Code::Sub_rm64_imm32 if each.op0_register() == Register::RSP => {
+                each.immediate(1)
+            }
+            // The short way to subtract 128.
+            Code::Add_rm64_imm8 if each.op0_register() == Register::RSP => each.immediate(1).wrapping_neg(),
+            _ => 0,
+        });
+    Some(sizes.fold(0, u64::wrapping_add))
+}
+
+/// From the sorted index of the unwind tables, which a stripped binary has too.
+fn function_start(module: &Module, address: u64) -> Option<u64> {
+    let elf = module.binary.elf()?;
+    let section = elf.section_by_name(".eh_frame_hdr")?;
+    let (entries, _) = section.data().ok()?.strip_prefix(&INDEX_HEADER)?.get(8..)?.as_chunks::<8>();
+    let start = |entry: &[u8; 8]| {
+        let [offset, _] = bytemuck::pod_read_unaligned::<[i32; 2]>(entry);
+        section.address().wrapping_add_signed(offset.into())
+    };
+    let before = &entries[..entries.partition_point(|entry| start(entry) <= address)];
+    before.last().map(start).filter(|start| *start <= address)
+}
+
+/// Whether a call could return to `address`.
+pub fn follows_call(module: &Module, address: u64) -> bool {
+    (2..=LONGEST_CALL).any(|length| {
+        module.binary.code(address.wrapping_sub(module.bias).wrapping_sub(length), length).is_some_and(
+            |(_, code)| {
+                let instruction = Decoder::new(64, code, DecoderOptions::NONE).decode();
+                instruction.mnemonic() == Mnemonic::Call && instruction.len() == code.len()
+            },
+        )
+    })
+}
