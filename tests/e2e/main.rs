@@ -5,6 +5,7 @@ mod ci;
 mod deep;
 mod doctor;
 mod everyday;
+mod faults;
 mod findings;
 mod gpu;
 mod hangs;

@@ -70,11 +70,17 @@ pub fn task_rename(context: BtfTracePointContext) -> u32 {
 #[btf_tracepoint(function = "sched_process_exit")]
 pub fn sched_process_exit(_: BtfTracePointContext) -> u32 {
     let task = Task::current();
-    let Some(thread) = maps::thread(task.0) else { return 0 };
-    send_sums(thread);
-    let header = ring::header(kind::THREAD_EXIT, thread, sys::now());
-    let _ = THREADS.remove(task.0);
-    ring::send(&header, Delivery::Batched, Loss::Scheduler);
+    let header = match maps::thread(task.0) {
+        Some(thread) => {
+            send_sums(thread);
+            let header = ring::header(kind::THREAD_EXIT, thread, sys::now());
+            let _ = THREADS.remove(task.0);
+            ring::send(&header, Delivery::Batched, Loss::Scheduler);
+            header
+        }
+        // Its process may be traced all the same, and the pid must not stay so for whoever gets it next.
+        None => Header { pid: task.pid(), time: sys::now(), ..Header::default() },
+    };
     // Several threads can find themselves last, but only one removes the process.
     if task.is_last() && PROCESSES.remove(header.pid).is_ok() {
         ring::send(&Header { kind: kind::PROCESS_EXIT, ..header }, Delivery::Now, Loss::Scheduler);

@@ -1,5 +1,7 @@
 //! What the tests and linters need, and where each thing comes from.
 
+use std::collections::BTreeSet;
+use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -14,6 +16,8 @@ pub enum Recipe {
     Conda(&'static [&'static str]),
     /// Arguments of `pip install --target`, for wheels from PyPI.
     Pip(&'static [&'static str]),
+    /// Debian's packages, unpacked rather than installed, with those of their dependencies that are absent.
+    Debian(&'static [&'static str]),
 }
 
 /// The folders in which `tracer_tests::cached` and its kin look.
@@ -50,7 +54,12 @@ const FOLDERS: &[(&str, Recipe)] = &[
         ]),
     ),
     ("cuda-driver", Recipe::Conda(&["--no-deps", "cuda-compat-impl=595.45.04"])),
+    ("go", Recipe::Conda(&["--no-deps", "go=1.26"])),
 ];
+
+/// A machine with the oldest supported kernel. Installed, these would replace the host's kernel and qemu tools.
+const VIRTUAL_MACHINE: Recipe =
+    Recipe::Debian(&["qemu-system-x86", "qemu-system-data", "seabios", "busybox-static", "linux-image-cloud-amd64"]);
 
 /// Debian's packages, each with a command that succeeds when it is not needed.
 const PACKAGES: &[(&str, &str)] = &[
@@ -58,6 +67,7 @@ const PACKAGES: &[(&str, &str)] = &[
     ("dpkg", "dpkg-deb --version"),
     ("g++", "g++ --version"),
     ("libcap2-bin", "/usr/sbin/getcap /dev/null"),
+    ("musl-tools", "musl-gcc --version"),
     ("nodejs", "node --version"),
     ("npm", "npm --version"),
     ("python3-pip", "python3 -m pip --version"),
@@ -86,6 +96,9 @@ pub fn install_for_tests() -> Result<()> {
     for (name, recipe) in FOLDERS {
         recipe.ensure(&cache, name)?;
     }
+    if let Err(error) = VIRTUAL_MACHINE.ensure(&cache, "qemu") {
+        eprintln!("xtask: warning: {error:#}; the test on Linux 6.1 needs Debian 12's packages");
+    }
     // This fetches Perfetto's processor on its first use.
     let answer =
         command("tests/tools/tp-query /dev/null").arg("select 1").env("TRACER_CACHE", cache.folder()).read();
@@ -104,12 +117,8 @@ pub fn install_packages(wanted: impl Fn(&str) -> bool) {
         return;
     }
     eprintln!("xtask: installing {names} with apt-get");
-    let install = || {
-        let apt = if is_root()? { "apt-get" } else { "sudo apt-get" };
-        command(&format!("{apt} update --quiet")).run()?;
-        command(&format!("{apt} install --quiet --yes --no-install-recommends {names}")).run()
-    };
-    if let Err(error) = install() {
+    let install = |()| apt(&format!("install --quiet --yes --no-install-recommends {names}"));
+    if let Err(error) = apt("update --quiet").and_then(install) {
         eprintln!("xtask: warning: {error:#}; install the equivalents of {names} yourself");
     }
 }
@@ -123,8 +132,27 @@ impl Recipe {
                 .args(*arguments)
                 .env("PIP_ROOT_USER_ACTION", "ignore")
                 .run(),
+            Self::Debian(packages) => unpack(folder, packages),
         })
     }
+}
+
+fn unpack(folder: &Path, packages: &[&str]) -> Result<()> {
+    let plan = || command("apt-get install --simulate --no-install-recommends").args(packages).read();
+    let plan = plan().or_else(|_| apt("update --quiet").and_then(|()| plan()))?;
+    let absent = plan.lines().filter_map(|line| line.strip_prefix("Inst ")?.split(' ').next());
+    let names: BTreeSet<_> = absent.chain(packages.iter().copied()).collect();
+    let archives = folder.join("archives");
+    fs::create_dir_all(&archives)?;
+    command("apt-get download --quiet").args(names).current_dir(&archives).read()?;
+    for archive in fs::read_dir(&archives)? {
+        command("dpkg-deb --extract").arg(archive?.path()).arg(folder).run()?;
+    }
+    Ok(fs::remove_dir_all(archives)?)
+}
+
+fn apt(arguments: &str) -> Result<()> {
+    command(&format!("{}apt-get {arguments}", if is_root()? { "" } else { "sudo " })).run()
 }
 
 pub fn conda(folder: &Path, arguments: &[&str]) -> Result<()> {

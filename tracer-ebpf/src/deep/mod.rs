@@ -194,7 +194,9 @@ fn holds_gil(python: &Runtime) -> bool {
 }
 
 /// Every take and drop of the GIL locks the GIL's own mutex, which a stripped build cannot hide.
-#[inline(never)]
+///
+/// A frame of its own would take the deepest chain of calls past the 512 bytes that Linux 6.1 allows.
+#[inline(always)]
 fn at_gil(
     thread: &mut ThreadState,
     python: &Runtime,

@@ -35,6 +35,7 @@ pub struct Run {
 
 impl Run {
     pub fn execute(self) -> Result<u8> {
+        identity::check_proc()?;
         let caller = Caller::detect()?;
         if caller.lost_environment() {
             say("sudo is gone, so the command gets only the variables that sudo let through");

@@ -37,6 +37,8 @@ pub struct Session {
     /// With `--deep`, the interpreters whose locks are not probed yet.
     starting_pythons: Vec<Pid>,
     lost: [u64; Loss::ALL.len()],
+    /// How many of the scheduler's records had been lost when births and exits were last made good.
+    made_good: u64,
     is_following: bool,
     is_sampling: bool,
 }
@@ -94,6 +96,7 @@ impl Session {
             is_deep,
             starting_pythons: Vec::new(),
             lost: Default::default(),
+            made_good: 0,
             is_following: false,
             is_sampling: false,
         };
@@ -135,8 +138,10 @@ impl Session {
         self.adopt(pids)?;
         self.in_kernel(Kernel::follow_scheduler)?;
         self.sample()?;
+        // No thread was followed while the scheduler's hooks were being loaded.
+        self.pump()?;
         let tasks = self.observer.tasks()?;
-        self.resolver.adopt(&tasks);
+        self.resolver.reconcile(&tasks, clock::now());
         self.resolver.begin(&tasks, || self.observer.tasks())
     }
 
@@ -172,7 +177,14 @@ impl Session {
 
     /// Lists the threads, and makes sure that the resolver knows them.
     pub fn tasks(&mut self) -> Result<Vec<Task>> {
+        self.count_losses();
+        let lost = self.lost[Loss::Scheduler as usize];
+        let has_gap = lost > self.made_good && self.pump()?;
         let tasks = self.observer.tasks()?;
+        if has_gap {
+            self.made_good = lost;
+            self.resolver.reconcile(&tasks, clock::now());
+        }
         if !self.is_following {
             // What has exited or called exec must make way first.
             self.pump()?;
@@ -255,6 +267,7 @@ impl Session {
 
     fn hear_probes(&mut self) {
         let Some(probes) = &mut self.probes else { return };
+        probes.leave_rewritten_files();
         self.resolver.learn_functions(probes.functions());
         for text in probes.take_problems() {
             self.notice(Source::Probes, text);

@@ -1,6 +1,9 @@
 //! The program that a process runs: its memory, its libraries and its interpreter. An exec replaces it.
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use std::hash::Hasher;
+use std::rc::Rc;
+
+use rustc_hash::{FxHashMap, FxHashSet, FxHasher};
 
 use super::native::AddressSpace;
 use super::python::{Discovery, Interpreter};
@@ -9,7 +12,12 @@ use super::waits::Class;
 use super::{Change, Shared};
 use crate::capture::clock;
 use crate::model::{Address, LockId, Pid, StackId, Timestamp};
-use crate::target::Memory;
+use crate::target::{Memory, Module};
+
+/// How long a library may go by the names of one of its size that it has replaced.
+const HEADS_INTERVAL_NS: u64 = 200_000_000;
+/// The start of a module, which holds its program headers and its build id.
+const HEAD_BYTES: usize = 1024;
 
 pub enum Python {
     /// Look again when the libraries change.
@@ -29,6 +37,9 @@ pub struct Image {
     /// The size of the code that `space` was read for, and when.
     code_pages: u64,
     read_at: Timestamp,
+    /// A hash of the modules' heads, and when to compare it next.
+    heads: u64,
+    heads_due: Timestamp,
     /// Stacks by a hash of their raw frames.
     pub stacks: FxHashMap<u64, Resolved>,
     /// Waits by their stack and object, and by their object alone for those that come with no stack.
@@ -49,6 +60,8 @@ impl Image {
             python: Python::Possible,
             code_pages,
             read_at: Timestamp(0),
+            heads: 0,
+            heads_due: Timestamp(0),
             stacks: FxHashMap::default(),
             classes: FxHashMap::default(),
             locks: FxHashMap::default(),
@@ -80,19 +93,50 @@ impl Image {
         };
         Self {
             python,
+            heads: self.heads,
+            heads_due: self.heads_due,
             cupti_copies: self.cupti_copies.clone(),
             ..Self::with_space(child, self.space.clone(), self.code_pages)
         }
     }
 
+    /// Whether the program has ended, by an exit or an exec.
+    pub fn is_gone(&self) -> bool {
+        self.memory.as_ref().is_some_and(Memory::is_gone)
+    }
+
+    /// Returns whether the heads differ from those at the last call.
+    fn read_heads(&mut self) -> bool {
+        let Some(memory) = &self.memory else { return false };
+        let (mut hasher, mut head) = (FxHasher::default(), [0; HEAD_BYTES]);
+        for module in self.space.modules() {
+            let length = memory.read_some(Address(module.range().start), &mut head);
+            hasher.write(&head[..length]);
+        }
+        self.heads_due = Timestamp(clock::now().0 + HEADS_INTERVAL_NS);
+        std::mem::replace(&mut self.heads, hasher.finish()) != self.heads
+    }
+
+    fn forget_unloaded(&mut self, shared: &mut Shared, modules: &[Module]) {
+        let stays = |old: &Module| modules.iter().any(|new| new.bias == old.bias && Rc::ptr_eq(&new.binary, &old.binary));
+        for gone in self.space.modules().iter().filter(|module| !stays(module)).map(Module::range) {
+            self.classes.retain(|(_, futex), _| !gone.contains(futex));
+            self.locks.retain(|futex, _| !gone.contains(futex));
+            self.landings.retain(|address| !gone.contains(&address.0));
+            shared.output.forget_locks_in(self.pid, gone);
+        }
+    }
+
     fn read_modules(&mut self, shared: &mut Shared) {
         self.read_at = clock::now();
-        // A process that is exiting has no mappings, and its last stacks still need the old ones.
-        let Some(modules) = shared.modules.modules(self.pid).ok().filter(|modules| !modules.is_empty())
-        else {
+        // The last stacks of a program that has ended still need its mappings, not those of the next.
+        let modules = shared.modules.modules(self.pid).unwrap_or_default();
+        if modules.is_empty() || self.is_gone() {
             return;
-        };
+        }
+        self.forget_unloaded(shared, &modules);
         if self.space.update(modules) {
+            self.read_heads();
             self.stacks.clear();
             let cupti =
                 self.space.modules().iter().filter(|module| module.file_name().starts_with("libcupti"));
@@ -106,7 +150,7 @@ impl Image {
 
     /// Reads the libraries again if a record shows that they changed after they were last read.
     pub fn follow_code(&mut self, shared: &mut Shared, code_pages: u64, time: Timestamp) {
-        if code_pages != self.code_pages && time >= self.read_at {
+        if code_pages != self.code_pages && time >= self.read_at || time >= self.heads_due && self.read_heads() {
             self.read_modules(shared);
         }
         self.code_pages = code_pages;

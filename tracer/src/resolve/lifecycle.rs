@@ -1,10 +1,12 @@
 //! Follows processes and threads from birth to exit.
 
+use rustc_hash::{FxHashMap, FxHashSet};
 use tracer_common::kernel::{Birth, Header, Task};
 
 use super::image::Image;
 use super::process::{self, Process};
 use super::{Change, Resolver, thread_id};
+use crate::capture::Record;
 use crate::model::{self, Event, Pid, ThreadId, ThreadState, Tid, Timestamp};
 
 fn name(bytes: &[u8; 16]) -> String {
@@ -14,7 +16,7 @@ fn name(bytes: &[u8; 16]) -> String {
 impl Resolver {
     /// Takes in the processes and threads that existed before tracing began.
     pub fn adopt(&mut self, tasks: &[Task]) {
-        let pids: rustc_hash::FxHashSet<_> = tasks.iter().map(|task| task.header.pid).collect();
+        let pids: FxHashSet<_> = tasks.iter().map(|task| task.header.pid).collect();
         for task in tasks.iter().filter(|task| task.exiting == 0) {
             let (id, time) = (thread_id(&task.header), Timestamp(task.header.time));
             let parent = pids.contains(&task.parent_pid).then_some(Pid(task.parent_pid));
@@ -30,6 +32,46 @@ impl Resolver {
                 process.image.follow_code(shared, task.code_pages, time);
             }
         }
+    }
+
+    /// Like [`Self::adopt`], but also ends what the list lacks, after a time in which exits and execs went unseen.
+    /// The records from before the list was made must have been accepted.
+    pub fn reconcile(&mut self, tasks: &[Task], time: Timestamp) {
+        let mut live: FxHashMap<Pid, FxHashSet<Tid>> = FxHashMap::default();
+        for id in tasks.iter().filter(|task| task.exiting == 0).map(|task| thread_id(&task.header)) {
+            live.entry(id.pid).or_default().insert(id.tid);
+        }
+        for pid in self.pids().collect::<Vec<_>>() {
+            let (Some(tids), Some(process)) = (live.get(&pid), self.processes.get_mut(&pid)) else {
+                self.end_process(pid, time);
+                continue;
+            };
+            for tid in process.tids().into_iter().filter(|tid| !tids.contains(tid)) {
+                process.remove_thread(&mut self.shared, tid, time);
+            }
+            if process.image.is_gone() {
+                self.end_program(pid, time);
+            }
+        }
+        self.stragglers.clear();
+        self.adopt(tasks);
+        for task in tasks {
+            let (id, name) = (thread_id(&task.header), name(&task.name));
+            if let Some(process) = self.processes.get_mut(&id.pid)
+                && process.threads.get(&id.tid).is_some_and(|thread| thread.kernel_name != name)
+            {
+                process.add_thread(&mut self.shared, id.tid, name, time);
+            }
+        }
+    }
+
+    /// Whether a record is from a thread whose process has ended. It would bring the process back for good.
+    pub(super) fn is_late(&mut self, record: Record) -> bool {
+        let id = thread_id(record.header());
+        if matches!(record, Record::ThreadExit(_) | Record::Fork(_)) {
+            self.stragglers.remove(&id);
+        }
+        self.stragglers.contains(&id) && !self.processes.contains_key(&id.pid)
     }
 
     pub(super) fn fork(&mut self, birth: &Birth) {
@@ -87,10 +129,14 @@ impl Resolver {
     }
 
     pub(super) fn process_exit(&mut self, header: &Header) {
-        let time = Timestamp(header.time);
-        if let Some(mut process) = self.end_program(Pid(header.pid), time) {
+        self.end_process(Pid(header.pid), Timestamp(header.time));
+    }
+
+    fn end_process(&mut self, pid: Pid, time: Timestamp) {
+        if let Some(mut process) = self.end_program(pid, time) {
             // Threads that exit together can report it after the one that found itself last.
             for tid in process.tids() {
+                self.stragglers.insert(process.id(tid));
                 process.remove_thread(&mut self.shared, tid, time);
             }
             self.shared.changes.push(Change::Exited(process.info.pid));

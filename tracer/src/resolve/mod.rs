@@ -18,7 +18,7 @@ mod snapshot;
 mod stacks;
 mod waits;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use tracer_common::kernel::{Header, ThreadState, x86_64};
 use tracer_common::python::Runtime;
 
@@ -67,6 +67,8 @@ pub struct Resolver {
     departed: Departed,
     /// A child that still runs the tracer's own code.
     before_exec: Option<Pid>,
+    /// Threads whose process has ended, but whose own last records are still to come.
+    stragglers: FxHashSet<ThreadId>,
 }
 
 fn thread_id(header: &Header) -> ThreadId {
@@ -155,6 +157,9 @@ impl Resolver {
                 return;
             }
             self.before_exec = None;
+        }
+        if !self.stragglers.is_empty() && self.is_late(record) {
+            return;
         }
         match record {
             Record::Fork(birth) => self.fork(birth),

@@ -103,6 +103,13 @@ impl Output {
         Some(id)
     }
 
+    /// Another library may be loaded at the same addresses.
+    pub fn forget_locks_in(&mut self, pid: Pid, addresses: std::ops::Range<u64>) {
+        if let Some(locks) = self.locks.get_mut(&pid) {
+            locks.retain(|(address, _), _| !addresses.contains(&address.0));
+        }
+    }
+
     /// After an exec, or when the pid is used again, the same addresses are other locks.
     pub fn forget_locks(&mut self, pid: Pid) {
         self.locks.remove(&pid);

@@ -33,6 +33,12 @@ struct Segment {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct FileId(u64, u64, i64, i64);
 
+impl FileId {
+    fn of(file: &File) -> io::Result<Self> {
+        file.metadata().map(|it| Self(it.ino(), it.size(), it.mtime(), it.mtime_nsec()))
+    }
+}
+
 #[derive(Debug)]
 pub struct Binary {
     id: FileId,
@@ -50,10 +56,10 @@ impl Binary {
     }
 
     fn open(file: File) -> io::Result<Self> {
-        let metadata = file.metadata()?;
-        let id = FileId(metadata.ino(), metadata.size(), metadata.mtime(), metadata.mtime_nsec());
-        // SAFETY: the mapping is only parsed as untrusted bytes, so a concurrent write yields wrong
-        // symbols at worst.
+        let id = FileId::of(&file)?;
+        super::truncation::read_as_zeros();
+        // SAFETY: the mapping is only parsed as untrusted bytes, so a concurrent write or truncation yields
+        // wrong symbols at worst.
         let bytes = unsafe { Mmap::map(&file) }?;
         let elf = ElfFile64::<LittleEndian>::parse(&*bytes).map_err(io::Error::other)?;
         let segments = elf
@@ -75,6 +81,11 @@ impl Binary {
 
     pub fn id(&self) -> FileId {
         self.id
+    }
+
+    /// Whether the file was written to since it was opened. Deleting or replacing it does not count.
+    pub fn is_rewritten(&self) -> bool {
+        FileId::of(&self.file).is_ok_and(|id| id != self.id)
     }
 
     pub fn inode(&self) -> u64 {

@@ -15,8 +15,19 @@ const MAX_COMMAND_BYTES: u64 = 4 << 10;
 const MAX_ENVIRONMENT_BYTES: u64 = 1 << 20;
 const ELF_32_BIT: &[u8] = b"\x7fELF\x01";
 
+/// Checks that `/proc` numbers processes as the tracer does. If not, it would show other processes' memory.
+pub fn check_proc() -> Result<()> {
+    let numbers = Process::myself().and_then(|myself| myself.status()).map(|status| status.nspid);
+    ensure!(
+        numbers.is_ok_and(|numbers| numbers.is_none_or(|numbers| numbers.len() == 1)),
+        "/proc is missing or belongs to another PID namespace. Mount the tracer's own, as `unshare --mount-proc` does"
+    );
+    Ok(())
+}
+
 /// Checks that a number from the user names a process that can be traced. A thread's id stands for its process.
 pub fn traceable(number: u32) -> Result<Pid> {
+    check_proc()?;
     let found =
         Process::new(number.cast_signed()).and_then(|process| Ok((process.stat()?, process.status()?)));
     let (stat, status) = match found {

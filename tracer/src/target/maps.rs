@@ -80,7 +80,7 @@ impl ModuleCache {
 
     fn binary(&mut self, proc_dir: &Path, map: &MemoryMap, path: &Path) -> Option<Rc<Binary>> {
         let known = self.by_inode.entry((map.dev, map.inode)).or_default();
-        if let Some(binary) = known.upgrade() {
+        if let Some(binary) = known.upgrade().filter(|binary| !binary.is_rewritten()) {
             return Some(binary);
         }
         // `map_files` needs CAP_SYS_ADMIN. By path, the file may have been replaced since it was mapped.

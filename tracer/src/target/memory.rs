@@ -18,6 +18,11 @@ impl Memory {
         File::open(super::maps::live_proc_dir(pid).join("mem")).map(Self)
     }
 
+    /// Whether an exec or an exit has ended this address space. Any read of a live one gives bytes or an error.
+    pub fn is_gone(&self) -> bool {
+        self.0.read_at(&mut [0], 0).is_ok_and(|length| length == 0)
+    }
+
     /// Fills as much of `buffer` as is mapped, and returns that length.
     pub fn read_some(&self, address: Address, buffer: &mut [u8]) -> usize {
         self.0.read_at(buffer, address.0).unwrap_or(0)

@@ -8,6 +8,7 @@ mod maps;
 mod memory;
 mod names;
 mod search;
+mod truncation;
 
 pub use binary::{Binary, FileId, Symbol};
 pub use maps::{Module, ModuleCache, live_proc_dir};

@@ -71,7 +71,7 @@ pub struct Function {
 /// What has been probed in one process. Probes belong to the process and a file, so they outlast an exec.
 #[derive(Default)]
 struct Probed {
-    links: Vec<Link>,
+    links: Vec<(FileId, Link)>,
     files: FxHashSet<FileId>,
     places: FxHashSet<(FileId, u64)>,
 }
@@ -81,6 +81,8 @@ pub struct Probes {
     linker: Linker,
     plans: FxHashMap<(FileId, bool), Rc<Plan>>,
     processes: FxHashMap<Pid, Probed>,
+    /// The files that have probes, with their names.
+    files: FxHashMap<FileId, (String, Binary)>,
     functions: Vec<Function>,
     matched: FxHashSet<usize>,
     saw_glibc: bool,
@@ -109,6 +111,7 @@ impl Probes {
             linker: Linker::default(),
             plans: FxHashMap::default(),
             processes: FxHashMap::default(),
+            files: FxHashMap::default(),
             functions: Vec::new(),
             matched: FxHashSet::default(),
             saw_glibc: false,
@@ -153,10 +156,15 @@ impl Probes {
     }
 
     fn attach(&mut self, kernel: &mut Kernel, pid: Pid, name: &str, binary: &Binary, plan: &Plan) {
+        if !plan.points.is_empty() && !self.files.contains_key(&binary.id()) {
+            let same = Binary::open_path(&binary.path()).filter(|again| again.id() == binary.id());
+            let Some(same) = same else { return };
+            self.files.insert(binary.id(), (name.to_owned(), same));
+        }
         // Exits go in first, so that no call is seen to begin and never to end.
         for (handler, points) in plan.points.iter().rev() {
             match self.linker.attach(kernel, *handler, pid, binary, points) {
-                Ok(link) => self.processes.entry(pid).or_default().links.push(link),
+                Ok(link) => self.processes.entry(pid).or_default().links.push((binary.id(), link)),
                 Err(_) if identity::traceable(pid.0).is_err() => return,
                 Err(error) => {
                     return self.problems.push(format!("calls into {name} are not timed: {error:#}."));
@@ -231,6 +239,15 @@ impl Probes {
             let point = Point { file_offset: start + lead, cookie: exit::RETURNED };
             let plan = Plan { points: [(Handler::CallExit, vec![point])].into(), ..Plan::default() };
             self.attach(kernel, pid, module.file_name(), &module.binary, &plan);
+        }
+    }
+
+    /// Removes the probes of files that were written to. The kernel would put them at the same offsets in the
+    /// new code when that is loaded.
+    pub fn leave_rewritten_files(&mut self) {
+        for (id, (name, _)) in self.files.extract_if(|_, (_, binary)| binary.is_rewritten()) {
+            self.processes.values_mut().for_each(|probed| probed.links.retain(|(file, _)| *file != id));
+            self.problems.push(format!("{name} was changed in place, so its probes were removed."));
         }
     }
 
