@@ -58,8 +58,13 @@ const FOLDERS: &[(&str, Recipe)] = &[
 ];
 
 /// A machine with the oldest supported kernel. Installed, these would replace the host's kernel and qemu tools.
-const VIRTUAL_MACHINE: Recipe =
-    Recipe::Debian(&["qemu-system-x86", "qemu-system-data", "seabios", "busybox-static", "linux-image-cloud-amd64"]);
+const VIRTUAL_MACHINE: Recipe = Recipe::Debian(&[
+    "qemu-system-x86",
+    "qemu-system-data",
+    "seabios",
+    "busybox-static",
+    "linux-image-cloud-amd64",
+]);
 
 /// Debian's packages, each with a command that succeeds when it is not needed.
 const PACKAGES: &[(&str, &str)] = &[

@@ -5,7 +5,11 @@ use super::*;
 /// Runs a shell script as the first process of a new PID namespace, with `steady.c` and its library as arguments.
 fn contained(flags: &[&str], script: &str) -> Command {
     let mut command = Command::new("unshare");
-    command.args(["--pid", "--kill-child"]).args(flags).args(["sh", "-c", script, TRACER]).args(steady_files());
+    command
+        .args(["--pid", "--kill-child"])
+        .args(flags)
+        .args(["sh", "-c", script, TRACER])
+        .args(steady_files());
     command.env_remove("SUDO_UID");
     command
 }
@@ -73,14 +77,19 @@ fn a_proc_of_another_pid_namespace_is_refused() {
 fn a_pid_that_is_used_again_is_another_process() {
     let (Some(()), Some(python)) = (root(), debian_python()) else { return };
     let scratch = Scratch::new();
-    let script = format!("{} -B {} \"$0\" \"$@\"", python.display(), repository("tests/programs/faults/same_pid.py").display());
+    let script = format!(
+        "{} -B {} \"$0\" \"$@\"",
+        python.display(),
+        repository("tests/programs/faults/same_pid.py").display()
+    );
     Process::run(contained(&["--mount-proc"], &script).current_dir(scratch.folder())).assert_status(0);
     let report = read_report(&scratch, "report.json");
     assert_eq!(assert_deadlock(&report)[0], 500);
     assert_ledger(&report, 500);
     assert_no_faults(scratch.path("trace"));
     // Between the two jobs, a process that was not to be traced had their pid.
-    let names = query(scratch.path("trace"), "select name from process union select name from thread").concat();
+    let names =
+        query(scratch.path("trace"), "select name from process union select name from thread").concat();
     assert!(names.contains(&"steady".into()) && !names.contains(&"stranger".into()), "{names:?}");
     assert_eq!(named(&report, "probes", "counted")["calls"], 2 + 3);
 }

@@ -8,7 +8,11 @@ use super::*;
 
 fn plugin(scratch: &Scratch, name: &str, flags: &[&str]) -> PathBuf {
     let define = format!("-DNAME={name}");
-    scratch.library("tests/programs/faults/plugin.c", &format!("lib{name}.so"), &[&[&*define], flags].concat())
+    scratch.library(
+        "tests/programs/faults/plugin.c",
+        &format!("lib{name}.so"),
+        &[&[&*define], flags].concat(),
+    )
 }
 
 fn load(path: &Path) -> String {
@@ -24,7 +28,8 @@ fn loaded_length(library: &Path) -> usize {
     use object::{Object, ObjectSegment};
     let bytes = fs::read(library).unwrap();
     let file = object::read::elf::ElfFile64::<object::LittleEndian>::parse(&*bytes).unwrap();
-    file.segments().map(|segment| segment.file_range()).map(|(start, size)| start + size).max().unwrap() as usize
+    file.segments().map(|segment| segment.file_range()).map(|(start, size)| start + size).max().unwrap()
+        as usize
 }
 
 #[test]

@@ -10,7 +10,9 @@ use super::*;
 #[test]
 fn the_recording_ends_whole_with_its_target() {
     let Some(()) = root() else { return };
-    for (commands, status) in [("exit\n", 0), ("kill\n", 137), ("exec /bin/true\n", 0), ("behead\nwork\nexit\n", 0)] {
+    for (commands, status) in
+        [("exit\n", 0), ("kill\n", 137), ("exec /bin/true\n", 0), ("behead\nwork\nexit\n", 0)]
+    {
         let mut job = Process::ready(&mut steady());
         let running = recording(job.pid(), &EVERY_PROBE);
         order(&mut job, &["work", "count 2"]);

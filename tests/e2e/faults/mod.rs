@@ -108,7 +108,11 @@ fn patched_bytes(pid: u32) -> usize {
             memory.read_exact_at(&mut loaded, start).unwrap();
             let file = File::open(format!("/proc/{pid}/map_files/{start:x}-{end:x}")).unwrap();
             let length = file.read_at(&mut stored, map.offset).unwrap();
-            if loaded == stored { 0 } else { loaded.iter().zip(&stored[..length]).filter(|(a, b)| a != b).count() }
+            if loaded == stored {
+                0
+            } else {
+                loaded.iter().zip(&stored[..length]).filter(|(a, b)| a != b).count()
+            }
         })
         .sum()
 }
@@ -139,10 +143,12 @@ fn assert_ledger(report: &Value, pid: u32) {
 #[track_caller]
 fn assert_deadlock(report: &Value) -> [u64; 3] {
     assert_eq!(report["verdict"], "deadlock", "{report}");
-    let [forward, backward] = ["forward", "backward"].map(|name| named(&report["findings"][0], "threads", name));
+    let [forward, backward] =
+        ["forward", "backward"].map(|name| named(&report["findings"][0], "threads", name));
     for (waiter, lock, holder) in [(forward, "second_mutex", backward), (backward, "first_mutex", forward)] {
         assert_eq!(waiter["waits_for"]["name"], lock);
-        let recorded = serde_json::json!([{"pid": holder["pid"], "tid": holder["tid"], "evidence": "recorded"}]);
+        let recorded =
+            serde_json::json!([{"pid": holder["pid"], "tid": holder["tid"], "evidence": "recorded"}]);
         assert_eq!(waiter["waits_for"]["holders"], recorded);
         assert!(list(waiter, "stack").iter().any(|frame| frame["function"] == "take_both"), "{waiter}");
     }

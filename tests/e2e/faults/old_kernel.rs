@@ -16,7 +16,11 @@ fn linux_6_1_loads_every_program_and_diagnoses_deadlocks() {
     assert!(results["release"].as_str().unwrap().starts_with("6.1."), "{}", results["release"]);
     let [attach, dump, pipe] = ["attach", "dump", "pipe"].map(|step| {
         assert_eq!(results[step]["status"], DEADLOCK, "{step}");
-        assert!(!has_notice(&results[step]["report"], "BPF"), "{step}: {}", results[step]["report"]["notices"]);
+        assert!(
+            !has_notice(&results[step]["report"], "BPF"),
+            "{step}: {}",
+            results[step]["report"]["notices"]
+        );
         &results[step]["report"]
     });
     assert_eq!(results["job"], 0);

@@ -15,7 +15,10 @@ fn check_steady(compiler: &str, flags: &[&str]) -> Value {
     let ended = running.interrupt();
     let report = ended.assert_no_faults().report();
     let ledger = named(&report, "locks", "ledger_mutex");
-    assert!(ledger["kind"] == "mutex" && ledger["waits"].as_u64() > Some(5), "{compiler} {flags:?}: {ledger}");
+    assert!(
+        ledger["kind"] == "mutex" && ledger["waits"].as_u64() > Some(5),
+        "{compiler} {flags:?}: {ledger}"
+    );
     assert!(has_notice(&report, "--deep saw no locks"));
     let pairs = query(
         &ended.trace,
@@ -56,7 +59,10 @@ fn go() {
     let (Some(()), Some(go)) = (root(), cached("go/bin/go")) else { return };
     let scratch = Scratch::new();
     let mut build = Command::new(go);
-    build.args(["build", "-o"]).arg(scratch.path("workers")).arg(repository("tests/programs/faults/workers.go"));
+    build
+        .args(["build", "-o"])
+        .arg(scratch.path("workers"))
+        .arg(repository("tests/programs/faults/workers.go"));
     build.env("CGO_ENABLED", "0").env("GOTOOLCHAIN", "local");
     Process::run(build.env("GOCACHE", concat!(env!("CARGO_TARGET_TMPDIR"), "/go"))).assert_status(0);
     let mut job = Process::ready(&mut Command::new(scratch.path("workers")));

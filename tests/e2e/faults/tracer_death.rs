@@ -130,7 +130,8 @@ fn at_random_moments_of_run() {
         // A job that had not begun must not be left waiting for the word to.
         running.process.close_stdin();
         wait_until("the job to end", || {
-            let mut all = procfs::process::all_processes().unwrap().flatten().flat_map(|process| process.stat());
+            let mut all =
+                procfs::process::all_processes().unwrap().flatten().flat_map(|process| process.stat());
             all.all(|stat| stat.pgrp != group.cast_signed() || stat.state == 'Z')
         });
         check_remains(running);

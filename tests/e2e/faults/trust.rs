@@ -11,7 +11,12 @@ fn an_output_that_links_to_a_file_of_roots_is_refused() {
     let (file, absent) = (roots.write("file", "root's"), roots.path("absent"));
     symlink(&file, user.path("link")).unwrap();
     symlink(&absent, user.path("dangling")).unwrap();
-    for command in ["run -o link -- true", "run -o dangling -- true", "attach $$ -o trace --json link", "dump $$ --json link"] {
+    for command in [
+        "run -o link -- true",
+        "run -o dangling -- true",
+        "attach $$ -o trace --json link",
+        "dump $$ --json link",
+    ] {
         let refused = Process::run(user.shell(&format!("sudo \"$0\" {command}; exit $?")).arg(TRACER));
         assert!(refused.assert_status(FAILED).stderr.contains("cannot"), "{command}: {refused}");
         assert_eq!(fs::read_to_string(&file).unwrap(), "root's");
@@ -60,7 +65,8 @@ fn nonsense_locks_stacks_and_names_are_survived() {
         assert!(!output.stdout.contains('\x1b'), "{}", **output);
     }
     let report = ended.assert_no_faults().report();
-    let waits = list(&report, "threads").iter().flat_map(|thread| thread["waits"].as_object().unwrap().values());
+    let waits =
+        list(&report, "threads").iter().flat_map(|thread| thread["waits"].as_object().unwrap().values());
     assert!(waits.filter_map(Value::as_u64).sum::<u64>() > 1000);
     assert!(job.is_alive());
 }

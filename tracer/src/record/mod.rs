@@ -83,7 +83,7 @@ impl Recorder {
         // However it ends, it is time to look.
         let _ = poll(&mut sources, TICK_MS);
         // The job may have the same signal, and a snapshot of it dying would replace one that shows its hang.
-        self.has_deferred = sources[1].any() == Some(true) && !self.has_deferred;
+        self.has_deferred = sources.last().and_then(PollFd::any) == Some(true) && !self.has_deferred;
         self.session.pump()?;
         if self.session.gpu.as_ref().is_some_and(|gpu| gpu.needs_diagnosis()) {
             let diagnosis = self.watchdog.examine(&mut self.session, LOOK_BEFORE_INJECTING)?;

@@ -118,7 +118,9 @@ impl Image {
     }
 
     fn forget_unloaded(&mut self, shared: &mut Shared, modules: &[Module]) {
-        let stays = |old: &Module| modules.iter().any(|new| new.bias == old.bias && Rc::ptr_eq(&new.binary, &old.binary));
+        let stays = |old: &Module| {
+            modules.iter().any(|new| new.bias == old.bias && Rc::ptr_eq(&new.binary, &old.binary))
+        };
         for gone in self.space.modules().iter().filter(|module| !stays(module)).map(Module::range) {
             self.classes.retain(|(_, futex), _| !gone.contains(futex));
             self.locks.retain(|futex, _| !gone.contains(futex));
@@ -150,7 +152,9 @@ impl Image {
 
     /// Reads the libraries again if a record shows that they changed after they were last read.
     pub fn follow_code(&mut self, shared: &mut Shared, code_pages: u64, time: Timestamp) {
-        if code_pages != self.code_pages && time >= self.read_at || time >= self.heads_due && self.read_heads() {
+        if code_pages != self.code_pages && time >= self.read_at
+            || time >= self.heads_due && self.read_heads()
+        {
             self.read_modules(shared);
         }
         self.code_pages = code_pages;
