@@ -11,6 +11,9 @@ mod analysis;
 mod capture;
 mod checkup;
 mod cli;
+#[cfg(feature = "fuzzing")]
+#[doc(hidden)]
+pub mod fuzz;
 mod launch;
 mod model;
 mod record;

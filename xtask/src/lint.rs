@@ -12,6 +12,8 @@ use crate::shell::{Run, command};
 const PYTHON_LINTERS: Recipe = Recipe::Pip(&["ruff==0.17.8", "mypy==2.5.0"]);
 const ACTION_LINTERS: Recipe = Recipe::Conda(&["actionlint=1.7.12", "shellcheck=0.11.0"]);
 
+const CLIPPY: [&str; 4] = ["--all-targets", "--keep-going", "--", "--deny=warnings"];
+
 /// Git's pathspecs for the Python that must be typed: all but tests and examples.
 const TYPED_PYTHON: [&str; 3] = ["*.py", ":!tests", ":!examples"];
 /// Python programs whose names do not end in `.py`.
@@ -38,7 +40,7 @@ pub fn run() -> Result<()> {
         ("mypy", mypy.run()),
         ("actionlint", actionlint.run()),
         ("shellcheck", Command::new(action_linters.join("shellcheck")).arg("action/run.sh").run()),
-        ("clippy", command("cargo clippy --locked --all-targets --keep-going -- --deny=warnings").run()),
+        ("clippy", command("cargo clippy --locked --workspace --exclude tracer-ebpf").args(CLIPPY).run()),
         ("clippy for BPF", bpf::clippy()),
     ];
     let mut failed = Vec::new();

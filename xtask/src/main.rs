@@ -4,6 +4,7 @@ mod bench;
 mod bpf;
 mod cache;
 mod dist;
+mod fuzz;
 mod lint;
 mod prerequisites;
 mod shell;
@@ -35,6 +36,15 @@ enum Task {
     },
     /// Builds a tarball, a .deb and a wheel in target/dist
     Dist,
+    /// Fuzzes the readers of untrusted input
+    Fuzz {
+        /// How long each target runs
+        #[arg(long, default_value_t = 60)]
+        seconds: u32,
+        /// By default all
+        #[arg(value_parser = fuzz::TARGETS.map(|(name, _)| name))]
+        target: Option<String>,
+    },
     /// Installs what the tests need, and runs nothing
     Install,
     /// Runs rustfmt, clippy, ruff and mypy
@@ -57,6 +67,7 @@ fn run(task: Task) -> Result<()> {
         Task::Bpf { check: true } => bpf::check(),
         Task::Bpf { check: false } => bpf::update(),
         Task::Dist => dist::run(),
+        Task::Fuzz { seconds, target } => fuzz::run(seconds, target.as_deref()),
         Task::Install => prerequisites::install_for_tests(),
         Task::Lint => lint::run(),
         Task::Test { full, filter } => test::run(full, filter.as_deref()),

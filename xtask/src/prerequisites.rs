@@ -54,8 +54,12 @@ const FOLDERS: &[(&str, Recipe)] = &[
         ]),
     ),
     ("cuda-driver", Recipe::Conda(&["--no-deps", "cuda-compat-impl=595.45.04"])),
+    ("glibc-2.17", OLD_GLIBC),
     ("go", Recipe::Conda(&["--no-deps", "go=1.26"])),
 ];
+
+/// The machine's own libgcc would bring in the machine's glibc.
+pub const OLD_GLIBC: Recipe = Recipe::Conda(&["--no-deps", "sysroot_linux-64=2.17", "libgcc=14"]);
 
 /// A machine with the oldest supported kernel. Installed, these would replace the host's kernel and qemu tools.
 const VIRTUAL_MACHINE: Recipe = Recipe::Debian(&[

@@ -27,6 +27,8 @@ use self::deep::Departed;
 use self::native::{Symbols, UnwindCache};
 use self::output::Output;
 use self::process::Process;
+#[cfg(feature = "fuzzing")]
+pub use self::python::fuzz::fuzz_python;
 pub use self::snapshot::{Camera, Effort};
 use crate::capture::{RawStack, Record};
 use crate::model::*;

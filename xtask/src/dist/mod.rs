@@ -10,14 +10,12 @@ use std::{fs, path};
 use anyhow::{Context, Result};
 
 use crate::cache::Cache;
-use crate::prerequisites::{Recipe, install_packages};
+use crate::prerequisites::{OLD_GLIBC, install_packages};
 use crate::shell::{Run, command};
 
 const TARGET: &str = "x86_64-unknown-linux-gnu";
 /// The oldest that Rust's standard library supports.
 const GLIBC: &str = "2.17";
-/// The machine's own libgcc would bring in the machine's glibc.
-const OLD_GLIBC: Recipe = Recipe::Conda(&["--no-deps", "sysroot_linux-64=2.17", "libgcc=14"]);
 const OUTPUT: &str = "target/dist";
 /// Apart from other builds, which the other linker would make stale.
 const WORK: &str = "target/dist-build";

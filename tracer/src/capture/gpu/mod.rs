@@ -30,6 +30,8 @@ use self::inject::Injection;
 use self::link::Link;
 use self::reason::Reason;
 use self::rendezvous::Rendezvous;
+#[cfg(feature = "fuzzing")]
+pub use self::{namespace::Namespaces, translate::Translator};
 use super::clock;
 use crate::launch::Environment;
 use crate::model::{Address, Diagnosis, Event, Notice, Pid, Source, Timestamp};

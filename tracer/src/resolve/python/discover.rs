@@ -1,5 +1,7 @@
 //! Finds the interpreter in a process, and picks its layout.
 
+use std::ops::Range;
+
 use object::LittleEndian;
 use object::elf::gnu_hash;
 use object::read::elf::{Sym, VersionTable};
@@ -42,6 +44,23 @@ impl Interpreter {
             }
         }
         best
+    }
+
+    /// Takes the addresses of `_PyRuntime`, the main interpreter and its GIL.
+    pub(super) fn at(version: String, layout: Layout, module: Range<u64>, addresses: [u64; 3]) -> Self {
+        let [global_state, state, gil] = addresses;
+        Self {
+            version,
+            runtime: walker(&layout, state, gil),
+            module,
+            global_state,
+            state,
+            layout: Box::new(layout),
+            codes: Default::default(),
+            names: Default::default(),
+            callables: Default::default(),
+            environment: Default::default(),
+        }
     }
 }
 
@@ -98,18 +117,8 @@ fn examine(memory: &Memory, module: &Module) -> Discovery {
         let text = objects.attribute(sys, "version").and_then(|text| objects.str(text));
         text.and_then(|text| text.split(' ').next().map(str::to_owned)).unwrap_or(name)
     };
-    Discovery::Found(Interpreter {
-        version: if free_threaded { number + "t" } else { number },
-        runtime: walker(&layout, state, gil),
-        module: module.range(),
-        global_state: runtime,
-        state,
-        layout: Box::new(layout),
-        codes: Default::default(),
-        names: Default::default(),
-        callables: Default::default(),
-        environment: Default::default(),
-    })
+    let version = if free_threaded { number + "t" } else { number };
+    Discovery::Found(Interpreter::at(version, layout, module.range(), [runtime, state, gil]))
 }
 
 fn unsupported(which: &str) -> Discovery {

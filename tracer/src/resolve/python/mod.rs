@@ -5,6 +5,8 @@
 mod code;
 mod dicts;
 mod discover;
+#[cfg(feature = "fuzzing")]
+pub mod fuzz;
 mod held;
 mod hooks;
 mod imports;

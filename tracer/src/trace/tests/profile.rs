@@ -11,24 +11,7 @@ use super::timeline::rows;
 use crate::model::*;
 
 /// Its base time is 2 µs before the [`prelude`]'s recording.
-const PROFILE: &str = r#"{
-  "distributedInfo": {"backend": "nccl", "rank": 3},
-  "traceEvents": [
-    {"ph": "X", "cat": "user_annotation", "name": "step", "pid": 10, "tid": 10, "ts": 3.001, "dur": 9},
-    {"ph": "X", "cat": "cpu_op", "name": "aten::mm", "pid": 10, "tid": 10, "ts": 3.001, "dur": 2.5,
-     "args": {"Ev Idx": 1, "Input Dims": [[2, 3]], "note": "a \"b\" ]}\\"}},
-    {"ph": "X", "cat": "cuda_runtime", "name": "cudaLaunchKernel", "pid": 10, "tid": 1912600320, "ts": 4, "dur": 1,
-     "args": {"correlation": 5}},
-    {"ph": "s", "id": 5, "cat": "ac2g", "name": "ac2g", "pid": 10, "tid": 10, "ts": 4},
-    {"ph": "X", "cat": "kernel", "name": "gemm", "pid": 1, "tid": 7, "ts": 6, "dur": 2,
-     "args": {"device": 1, "stream": 7, "correlation": 5, "grid": [4, 2, 1], "block": [32, 1, 1], "rate": 1.5}},
-    {"ph": "X", "cat": "gpu_user_annotation", "name": "step", "pid": 1, "tid": 7, "ts": 6, "dur": 3},
-    {"ph": "X", "cat": "Trace", "name": "PyTorch Profiler (0)", "pid": "Spans", "tid": "Profiler", "ts": 0, "dur": 20},
-    {"ph": "M", "name": "process_name", "pid": 10, "tid": 0, "args": {"name": "trainer"}},
-    {"ph": "M", "name": "thread_name", "pid": 10, "tid": 10, "args": {"name": "thread 10 (python)"}}
-  ],
-  "baseTimeNanoseconds": 1699999999999998000
-}"#;
+const PROFILE: &str = include_str!("../../../../fuzz/seeds/profile/small.json");
 
 fn gzip(bytes: &[u8]) -> Vec<u8> {
     let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::default());
