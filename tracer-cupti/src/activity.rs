@@ -9,12 +9,14 @@ use cudarc::cupti::sys::CUpti_ActivityKind::*;
 use cudarc::cupti::sys::{
     CUpti_ActivityAPI as Api, CUpti_ActivityKernel8 as Kernel, CUpti_ActivityMemcpy5 as Memcpy,
     CUpti_ActivityMemcpyPtoP4 as PeerCopy, CUpti_ActivityMemset4 as Memset, CUpti_ActivityObjectKind,
-    CUpti_ActivityOverhead as Overhead,
+    CUpti_ActivityOverhead as Overhead, CUpti_CallbackDomain,
 };
 use tracer_common::gpu::{Record, Shape, Span, Work};
 
 use crate::clock::to_boot;
-use crate::cupti::{DRIVER_DOMAIN, RUNTIME_DOMAIN};
+
+pub const DRIVER_DOMAIN: u32 = CUpti_CallbackDomain::CUPTI_CB_DOMAIN_DRIVER_API as u32;
+pub const RUNTIME_DOMAIN: u32 = CUpti_CallbackDomain::CUPTI_CB_DOMAIN_RUNTIME_API as u32;
 
 /// Not `CUPTI_ACTIVITY_KIND_KERNEL`, which makes the GPU run one kernel at a time.
 const KERNEL: u32 = CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL as u32;

@@ -7,12 +7,13 @@ use std::sync::{Mutex, PoisonError};
 use std::{ptr, slice};
 
 use cudarc::cupti::sys::CUpti_driver_api_trace_cbid::CUPTI_DRIVER_TRACE_CBID_cuDriverGetVersion;
-use rustc_hash::{FxBuildHasher, FxHashSet};
+use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 use tracer_common::gpu::{MAX_FRAME_WORDS, MAX_NAME_BYTES, Record};
 
+use crate::activity::DRIVER_DOMAIN;
 use crate::activity::{self, Name};
 use crate::channel::Channel;
-use crate::cupti::{DRIVER_DOMAIN, Functions};
+use crate::cupti::Functions;
 use crate::{clock, guarded};
 
 /// About a mebibyte, but a size that no other profiler would pick, by which the collector knows its own.
@@ -75,10 +76,9 @@ pub fn as_forced(flush: impl FnOnce()) {
     FORCED.store(false, SeqCst);
 }
 
-/// Whether work was found unfinished, in any session, and none has been seen to finish since.
+/// Whether work was found unfinished, in any session, and none has been seen to finish on its stream since.
 pub fn gpu_seems_stuck() -> bool {
-    let writer = WRITER.lock().unwrap_or_else(PoisonError::into_inner);
-    writer.last_unfinished > writer.last_finish
+    !WRITER.lock().unwrap_or_else(PoisonError::into_inner).unfinished.is_empty()
 }
 
 /// Always gives a buffer, even with nobody to read it: declining crashes CUPTI before 12.9.
@@ -114,14 +114,19 @@ struct Writer {
     named: FxHashSet<u64>,
     frame: Vec<u64>,
     records_in_frame: u64,
-    last_unfinished: u64,
-    last_finish: u64,
+    /// When work was last found unfinished, by device and stream.
+    unfinished: FxHashMap<(u32, u32), u64>,
 }
 
 impl Writer {
     const fn new() -> Self {
         let named = FxHashSet::with_hasher(FxBuildHasher);
-        Self { named, frame: Vec::new(), records_in_frame: 0, last_unfinished: 0, last_finish: 0 }
+        Self {
+            named,
+            frame: Vec::new(),
+            records_in_frame: 0,
+            unfinished: FxHashMap::with_hasher(FxBuildHasher),
+        }
     }
 
     fn forward(&mut self, channel: &Channel, functions: &Functions, buffer: &[u8]) {
@@ -138,10 +143,12 @@ impl Writer {
                         dropped += 1;
                         continue;
                     }
+                    let stream = (work.device, work.stream);
                     if work.end == 0 {
-                        self.last_unfinished = clock::boot();
+                        self.unfinished.insert(stream, clock::boot());
+                    } else if self.unfinished.get(&stream).is_some_and(|found| *found < work.end) {
+                        self.unfinished.remove(&stream);
                     }
-                    self.last_finish = self.last_finish.max(work.end);
                 }
                 Record::Api(_) if name == CANARY => {
                     SAW_CANARY.store(true, SeqCst);

@@ -7,23 +7,22 @@ use std::ffi::{CStr, c_char, c_int, c_void};
 use std::mem::offset_of;
 use std::path::PathBuf;
 use std::sync::OnceLock;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::time::{Duration, Instant};
 use std::{ptr, thread};
 
 use cudarc::cupti::sys::{
-    CUpti_ActivityFlag, CUpti_ActivityThreadIdType, CUpti_ApiCallbackSite, CUpti_CallbackData,
-    CUpti_CallbackDomain, CUptiResult,
+    CUpti_ActivityFlag, CUpti_ActivityThreadIdType, CUpti_ApiCallbackSite, CUpti_CallbackData, CUptiResult,
 };
 
+use crate::activity::{DRIVER_DOMAIN, RUNTIME_DOMAIN};
 use crate::lifecycle::{Cupti, Error, Owner};
 use crate::{activity, buffers, clock, locate};
 
 const MULTIPLE_SUBSCRIBERS: Error = CUptiResult::CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED as u32;
+const NO_MORE_RECORDS: Error = CUptiResult::CUPTI_ERROR_MAX_LIMIT_REACHED as u32;
 const SYSTEM_THREAD_IDS: u32 = CUpti_ActivityThreadIdType::CUPTI_ACTIVITY_THREAD_ID_TYPE_SYSTEM as u32;
-pub const DRIVER_DOMAIN: u32 = CUpti_CallbackDomain::CUPTI_CB_DOMAIN_DRIVER_API as u32;
-pub const RUNTIME_DOMAIN: u32 = CUpti_CallbackDomain::CUPTI_CB_DOMAIN_RUNTIME_API as u32;
 /// The API version of CUDA 12.6. Before it, `cuptiFinalize` crashes jobs that use CUDA graphs.
 const FIRST_SAFE_TO_FINALIZE: u32 = 24;
 /// A clock this far from the wall clock is not CUPTI's default.
@@ -69,8 +68,9 @@ functions! {
 }
 
 static FUNCTIONS: OnceLock<Functions> = OnceLock::new();
-/// The thread that is to finalize CUPTI from its next API exit callback, or zero.
-static FINALIZER: AtomicU32 = AtomicU32::new(0);
+/// Whether API exit callbacks are to finalize CUPTI, and how many threads are in one.
+static FINALIZING: AtomicBool = AtomicBool::new(false);
+static IN_CALLBACK: AtomicU32 = AtomicU32::new(0);
 static FINALIZED: AtomicBool = AtomicBool::new(false);
 
 fn check(result: u32) -> Result<(), Error> {
@@ -86,14 +86,23 @@ impl Functions {
         FUNCTIONS.get()
     }
 
-    /// Each record in a buffer that CUPTI filled, with all the bytes that follow it.
+    /// Each record in a buffer that CUPTI filled, with all the bytes that follow it. CUPTI does not get past
+    /// an incomplete record, for which the last item is empty.
     pub fn records<'a>(&self, buffer: &'a [u8]) -> impl Iterator<Item = &'a [u8]> {
-        let mut record = ptr::null();
+        let (mut record, mut has_failed) = (ptr::null(), buffer.is_empty());
         std::iter::from_fn(move || {
-            let previous = record;
+            let previous = (!has_failed).then_some(record)?;
             // SAFETY: `record` is null or what the last call returned for this buffer.
-            check(unsafe { (self.next_record)(buffer.as_ptr(), buffer.len(), &mut record) }).ok()?;
-            buffer.get(record.addr().checked_sub(buffer.as_ptr().addr())?..).filter(|_| record > previous)
+            match check(unsafe { (self.next_record)(buffer.as_ptr(), buffer.len(), &mut record) }) {
+                Ok(()) => buffer
+                    .get(record.addr().checked_sub(buffer.as_ptr().addr())?..)
+                    .filter(|_| record > previous),
+                Err(NO_MORE_RECORDS) => None,
+                Err(_) => {
+                    has_failed = true;
+                    Some(&[][..])
+                }
+            }
         })
     }
 
@@ -245,8 +254,8 @@ impl Cupti for Library {
         after.completed != before || !after.has_buffers_out()
     }
 
-    /// Finalizing belongs in an API exit callback, and waits for the GPU. So the collector makes the call
-    /// itself, and no thread of the job is the one that waits.
+    /// CUPTI is torn down from the API exit callbacks of every thread, so that none launches work meanwhile.
+    /// The collector makes a call of its own, since the job may make none.
     fn finalize(&mut self) {
         let mut version = 0;
         // SAFETY: `version` is a valid place for the result.
@@ -255,12 +264,22 @@ impl Cupti for Library {
             return;
         }
         let Ok(subscriber) = self.subscribe() else { return };
-        FINALIZER.store(thread_id(), Relaxed);
-        // SAFETY: the subscriber was just made.
-        unsafe { (self.functions.enable_domain)(1, subscriber, DRIVER_DOMAIN) };
+        for domain in [DRIVER_DOMAIN, RUNTIME_DOMAIN] {
+            // SAFETY: the subscriber was just made.
+            unsafe { (self.functions.enable_domain)(1, subscriber, domain) };
+        }
+        FINALIZED.store(false, SeqCst);
+        FINALIZING.store(true, SeqCst);
         self.call_driver();
-        FINALIZER.store(0, Relaxed);
-        if !FINALIZED.swap(false, Relaxed) {
+        FINALIZING.store(false, SeqCst);
+        let began = Instant::now();
+        while IN_CALLBACK.load(SeqCst) != 0 {
+            if began.elapsed() > WORK_PATIENCE {
+                return;
+            }
+            thread::sleep(WORK_PATIENCE / 1000);
+        }
+        if !FINALIZED.load(SeqCst) {
             // SAFETY: without a finalize, the subscriber is still valid.
             unsafe { (self.functions.unsubscribe)(subscriber) };
         }
@@ -268,16 +287,19 @@ impl Cupti for Library {
 }
 
 unsafe extern "C" fn on_api_call(_: *mut c_void, domain: u32, _: u32, data: *const u8) {
-    if domain != DRIVER_DOMAIN || FINALIZER.load(Relaxed) != thread_id() {
+    if !matches!(domain, DRIVER_DOMAIN | RUNTIME_DOMAIN) || !FINALIZING.load(SeqCst) {
         return;
     }
-    // SAFETY: in this domain the data is a `CUpti_CallbackData`.
+    // SAFETY: in these domains the data is a `CUpti_CallbackData`.
     let site = unsafe { data.add(offset_of!(CUpti_CallbackData, callbackSite)).cast::<u32>().read() };
+    // The request is looked at again once this thread is counted, or it could spoil the next session.
+    IN_CALLBACK.fetch_add(1, SeqCst);
     if site == CUpti_ApiCallbackSite::CUPTI_API_EXIT as u32
+        && FINALIZING.load(SeqCst)
         && let Some(functions) = Functions::get()
     {
-        FINALIZER.store(0, Relaxed);
         // SAFETY: this is where CUPTI's manual says to call it.
-        FINALIZED.store(unsafe { (functions.finalize)() } == 0, Relaxed);
+        FINALIZED.fetch_or(unsafe { (functions.finalize)() } == 0, SeqCst);
     }
+    IN_CALLBACK.fetch_sub(1, SeqCst);
 }

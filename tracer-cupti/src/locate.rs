@@ -6,12 +6,11 @@ use std::path::{Path, PathBuf};
 use std::ptr::NonNull;
 use std::{env, fs, mem};
 
+use tracer_common::gpu::places::{FROM_PREFIX, FROM_SITE_PACKAGES, PREFIX_VARIABLES, TOOLKIT};
+
 /// Where CUPTI lies, from the folder of one of CUDA's libraries: in a toolkit, a conda environment or a wheel.
 const FROM_LIBRARY: [&str; 4] =
     [".", "../../cuda_cupti/lib", "../extras/CUPTI/lib64", "../../../extras/CUPTI/lib64"];
-const FROM_PREFIX: [&str; 3] = ["lib", "lib64", "extras/CUPTI/lib64"];
-const FROM_SITE_PACKAGES: [&str; 2] = ["nvidia/cuda_cupti/lib", "nvidia/cu13/lib"];
-const PREFIX_VARIABLES: [&str; 4] = ["VIRTUAL_ENV", "CONDA_PREFIX", "CUDA_HOME", "CUDA_PATH"];
 const SONAMES: [&str; 4] = ["libcupti.so", "libcupti.so.13", "libcupti.so.12", "libcupti.so.11.8"];
 
 /// A library that stays loaded for good.
@@ -66,7 +65,7 @@ pub fn cupti(named: Option<PathBuf>) -> Option<Handle> {
         .chain(PREFIX_VARIABLES.iter().filter_map(env::var_os).map(PathBuf::from))
         .filter(|prefix| prefix.is_absolute());
     let nearby = candidates(&loaded, prefixes);
-    let toolkit = candidates(&[], [PathBuf::from("/usr/local/cuda")].into_iter());
+    let toolkit = candidates(&[], [PathBuf::from(TOOLKIT)].into_iter());
     nearby
         .into_iter()
         .chain(SONAMES.map(PathBuf::from))

@@ -246,7 +246,9 @@ CUptiResult cuptiGetCallbackName(CUpti_CallbackDomain domain, uint32_t id, const
 }
 
 CUptiResult cuptiFinalize(void) {
-    STARTED;
+    LOCKED;
+    if (!state.started_in) return CUPTI_SUCCESS;
+    forbid(state.started_in != getpid(), "a call in a forked child hangs");
     forbid(!in_exit_callback, "cuptiFinalize outside an API exit callback crashes");
     forbid(used_graphs && version() < 24, "cuptiFinalize with CUDA graphs crashes before 12.6");
     forbid(has_stuck_kernel, "cuptiFinalize waits for ever for a stuck kernel");

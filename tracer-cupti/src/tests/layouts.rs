@@ -6,7 +6,8 @@ use tracer_common::gpu::{Record, Shape, Span, Work};
 use tracer_tests::{Scratch, Toolkit, in_own_process, real_libcuda};
 
 use crate::activity::{self, Name};
-use crate::cupti::{DRIVER_DOMAIN, Functions, Library, RUNTIME_DOMAIN};
+use crate::activity::{DRIVER_DOMAIN, RUNTIME_DOMAIN};
+use crate::cupti::{Functions, Library};
 use crate::locate::Handle;
 
 fn reads_the_records_of(version: u32) {

@@ -4,6 +4,8 @@ use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
+use tracer_common::gpu::places::{FROM_PREFIX, FROM_SITE_PACKAGES, PREFIX_VARIABLES, TOOLKIT};
+
 use super::{Grade, Outcome};
 use crate::launch::Environment;
 
@@ -21,8 +23,7 @@ pub fn check(environment: &Environment) -> Outcome {
             format!("{}, but there is no NVIDIA device. In a container, pass --gpus all", file.display()),
         ),
         (None, true) => {
-            let fix =
-                "If the job brings none, install nvidia-cuda-cupti in its environment, or pass --cupti FILE";
+            let fix = "If the job brings none, install the nvidia-cuda-cupti package for its CUDA, or pass --cupti FILE";
             (Grade::Note, format!("there is none in this environment. {fix}"))
         }
         (None, false) => (Grade::Note, "there is no NVIDIA device, so only the host is recorded".into()),
@@ -33,16 +34,15 @@ fn find(environment: &Environment) -> Option<PathBuf> {
     let paths = |name| environment.get(OsStr::new(name)).into_iter().flat_map(env::split_paths);
     let python = paths("PATH").find(|folder| folder.join("python3").exists());
     let prefixes = python.and_then(|folder| Some(folder.parent()?.to_owned())).into_iter();
-    let prefixes =
-        prefixes.chain(["VIRTUAL_ENV", "CONDA_PREFIX", "CUDA_HOME", "CUDA_PATH"].into_iter().flat_map(paths));
-    let folders = prefixes.chain(["/usr/local/cuda".into()]).flat_map(|prefix| {
+    let prefixes = prefixes.chain(PREFIX_VARIABLES.into_iter().flat_map(paths));
+    let folders = prefixes.chain([TOOLKIT.into()]).flat_map(|prefix| {
         let pythons = entries(&prefix.join("lib"), "python3");
-        let wheels = pythons.flat_map(|python| {
-            ["cuda_cupti", "cu13"].map(|name| python.join(format!("site-packages/nvidia/{name}/lib")))
-        });
-        wheels.chain(["lib", "lib64", "extras/CUPTI/lib64"].map(|folder| prefix.join(folder)))
+        let wheels = pythons
+            .flat_map(|python| FROM_SITE_PACKAGES.map(|folder| python.join("site-packages").join(folder)));
+        wheels.chain(FROM_PREFIX.map(|folder| prefix.join(folder)))
     });
-    folders.chain(paths("LD_LIBRARY_PATH")).find_map(|folder| entries(&folder, "libcupti.so").next())
+    let found = folders.chain(paths("LD_LIBRARY_PATH")).flat_map(|folder| entries(&folder, "libcupti.so"));
+    paths(tracer_common::gpu::CUPTI_VARIABLE).chain(found).next()
 }
 
 fn entries(folder: &Path, prefix: &'static str) -> impl Iterator<Item = PathBuf> + use<> {

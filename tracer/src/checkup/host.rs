@@ -72,8 +72,7 @@ fn judge_lockdown(modes: &str) -> Outcome {
 pub fn container() -> Vec<Outcome> {
     let is_nested =
         |kind, initial| fs::metadata(format!("/proc/self/ns/{kind}")).is_ok_and(|ns| ns.ino() != initial);
-    let is_own_proc =
-        fs::read_link("/proc/self").is_ok_and(|own| own == Path::new(&std::process::id().to_string()));
+    let is_own_proc = crate::target::identity::check_proc().is_ok();
     let status = procfs::process::Process::myself().and_then(|own| own.status());
     let limit = memory_limit().filter(|limit| *limit < AMPLE_MEMORY);
     let small = format!(

@@ -35,6 +35,8 @@ impl Lifecycle {
                 self.subscribed = Some(call.clone());
                 self.finalized = None;
             }
+            // NVIDIA has every thread that returns from a call during the teardown ask for it.
+            "cuptiFinalize" if self.finalized.is_some() => {}
             name => {
                 self.use_after_finalize = self.use_after_finalize.take().or_else(|| after(&self.finalized));
                 if matches!(name, "cuptiUnsubscribe" | "cuptiFinalize") {
@@ -71,7 +73,7 @@ impl Detector for Profiler {
     }
 }
 
-fn finding(summary: String, advice: &str, threads: Vec<Participant>) -> Finding {
+pub(super) fn finding(summary: String, advice: &str, threads: Vec<Participant>) -> Finding {
     Finding {
         kind: FindingKind::Profiler,
         summary,

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Detector, Facts};
 use crate::analysis::words;
-use crate::model::{Catalog, Event, Finding, FindingKind, Hook, HookKind, Hooks, Pid, Timestamp};
+use crate::model::{Catalog, Event, Finding, Hook, HookKind, Hooks, Pid, Timestamp};
 
 /// Tools that hook every thread would otherwise list them all.
 const MOST_THREADS: usize = 8;
@@ -108,14 +108,7 @@ fn finding<'a>(
     let watched =
         |hook: &Hook| Some(facts.participant(hook.thread?, format!("runs under {}", hook.name), None));
     let threads = hooks.into_iter().filter_map(watched).take(MOST_THREADS).collect();
-    Finding {
-        kind: FindingKind::Profiler,
-        summary,
-        advice: advice.to_owned(),
-        threads,
-        lost_ns: None,
-        test: None,
-    }
+    super::profiler::finding(summary, advice, threads)
 }
 
 #[cfg(test)]

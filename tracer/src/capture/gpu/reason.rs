@@ -55,7 +55,7 @@ impl fmt::Display for Reason {
             Self::NoCupti(pid) => from(
                 pid,
                 format_args!(
-                    "no CUPTI 11.8 or later was found; install nvidia-cuda-cupti in its environment, or pass --cupti FILE"
+                    "no CUPTI 11.8 or later was found; install nvidia-cuda-cupti-cu12 (-cu11 for CUDA 11, no suffix for 13) in its environment, or pass --cupti FILE"
                 ),
             ),
             Self::CuptiFailed(pid, error) => {

@@ -103,7 +103,9 @@ impl Translator {
         if let Some(correlation) = correlation {
             self.launches[correlation as usize % LAUNCHES] = (correlation, end);
         }
-        let (thread, name) = (self.namespaces.thread(span.tid)?, name.text.clone());
+        // Before CUDA 12.4, overhead records ignore the kind of thread id that was asked for.
+        let main = || self.namespaces.thread(0).filter(|_| source == CallSource::CuptiOverhead);
+        let (thread, name) = (self.namespaces.thread(span.tid).or_else(main)?, name.text.clone());
         emit(Event::Call(Call {
             thread,
             start,
@@ -243,6 +245,14 @@ mod tests {
             (8, Timestamp(40), true, 0)
         );
         assert_eq!((queued.start, queued.end), (running.end, running.end));
+    }
+
+    #[test]
+    fn overhead_with_a_pthread_id_goes_to_the_main_thread() {
+        let span = Span { start: 30, end: 40, name: 1, tid: 0xf7a0_0640, correlation: 0 };
+        let (events, lost) = translate(&encode(&[Record::Name(1, b"flush"), Record::Overhead(span)]));
+        let [Event::Call(call)] = &events[..] else { panic!("{events:?}") };
+        assert_eq!((call.thread.tid.0, lost), (std::process::id(), 0));
     }
 
     #[test]
