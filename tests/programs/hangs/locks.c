@@ -223,6 +223,8 @@ int main(int argc, char **argv) {
     if (is("adaptive")) pthread_mutexattr_settype(&attributes, PTHREAD_MUTEX_ADAPTIVE_NP);
     if (is("robust")) pthread_mutexattr_setrobust(&attributes, PTHREAD_MUTEX_ROBUST);
     if (is("inherit")) pthread_mutexattr_setprotocol(&attributes, PTHREAD_PRIO_INHERIT);
+    if (is("both_inherit")) pthread_mutexattr_setprotocol(&attributes, PTHREAD_PRIO_INHERIT);
+    if (is("both_inherit")) pthread_mutex_init(&second_mutex, &attributes);
     pthread_mutex_init(&first_mutex, &attributes);
 
     // Where holders are known, a thread that runs on must not hide the deadlock.

@@ -44,7 +44,10 @@ impl Registers {
     #[inline(always)]
     pub fn syscall(&self) -> i32 {
         let number = self.orig_ax as i32;
-        let waits_on_futex = self.di >= PAGE_SIZE && matches!(self.si as u32, 0x80 | 0x89 | 0x109 | 0x189);
+        // The operation of `std::future` could be a count of descriptors, so its bit set must show too.
+        let is_future = self.si as u32 == 9 && self.r9 as u32 == u32::MAX && self.r10 != 0;
+        let waits_on_futex =
+            self.di >= PAGE_SIZE && (is_future || matches!(self.si as u32, 0x80 | 0x89 | 0x109 | 0x189));
         if number == SYS_RESTART_SYSCALL && waits_on_futex { SYS_FUTEX } else { number }
     }
 

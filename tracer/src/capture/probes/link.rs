@@ -61,6 +61,7 @@ pub struct Link {
 pub struct Linker {
     object: Option<(aya_obj::Object, OwnedFd)>,
     programs: FxHashMap<Handler, OwnedFd>,
+    has_multi: Option<bool>,
 }
 
 /// Makes a `bpf` call that returns a new descriptor. `fill` sets the command's part of the attributes.
@@ -201,7 +202,16 @@ impl Linker {
         file: &Binary,
         points: &[Point],
     ) -> Result<Link> {
-        if super::kernel_version() >= (6, 6, 0) {
+        // At first these links fired only in a process's main thread. The fix also made this pid invalid.
+        let has_multi = self.has_multi.unwrap_or_else(|| {
+            let is_unfixed = |error: anyhow::Error| {
+                error.downcast_ref::<io::Error>().and_then(io::Error::raw_os_error) == Some(libc::ESRCH)
+            };
+            super::kernel_version() >= (6, 10, 0)
+                || super::kernel_version() >= (6, 6, 0)
+                    && !self.attach_multi(kernel, handler, Pid(u32::MAX), file, points).is_err_and(is_unfixed)
+        });
+        if *self.has_multi.insert(has_multi) {
             return self.attach_multi(kernel, handler, pid, file, points);
         }
         Self::attach_classic(kernel, handler, pid, file, points)

@@ -232,7 +232,9 @@ impl Probes {
         let lead = x86_64::LONGEST_CALL as u64;
         let Some((start, before)) = module.binary.code(address.wrapping_sub(lead), lead) else { return };
         let places = &mut self.processes.entry(pid).or_default().places;
+        let after = module.binary.code(address, x86_64::LONGEST_INSTRUCTION);
         if x86_64::ends_with_call(before)
+            && after.is_some_and(|(_, code)| x86_64::is_safe(code))
             && places.len() < MAX_LANDINGS
             && places.insert((module.binary.id(), address))
         {

@@ -133,7 +133,11 @@ impl Plan {
         functions: &mut Vec<Function>,
     ) {
         let Some((start, code)) = binary.code(symbol.address, symbol.size) else { return };
-        let mut entry = x86_64::entry(code, 0);
+        let Some(mut entry) = x86_64::entry(code, 0) else {
+            return self
+                .problems
+                .push(format!("{} is not timed: no probe is safe at its start.", function.name));
+        };
         if function.hijacks {
             self.add(Handler::CallReturn, start + entry, exit::RETURNED);
         } else {
@@ -144,14 +148,14 @@ impl Plan {
                 ));
             };
             // Two probes on one instruction run in no set order.
-            if exits.jumps.contains(&entry) {
+            if exits.jumps.contains(&entry) && x86_64::is_safe(code) {
                 entry = 0;
             }
             function.jumps = exits.jumps.contains(&entry);
             if exits.returns.contains(&entry) {
                 return self
                     .problems
-                    .push(format!("{} is not timed: it does nothing but return.", function.name));
+                    .push(format!("{} is not timed: it returns before a probe could fire.", function.name));
             }
             exits.returns.iter().for_each(|at| self.add(Handler::CallExit, start + at, exit::RETURN));
             exits
@@ -172,8 +176,10 @@ impl Plan {
         arguments: usize,
         cookie: u64,
     ) {
-        if let Some((start, code)) = binary.code(address, size) {
-            self.add(Handler::Lock, start + x86_64::entry(code, arguments), cookie);
+        if let Some((start, code)) = binary.code(address, size)
+            && let Some(entry) = x86_64::entry(code, arguments)
+        {
+            self.add(Handler::Lock, start + entry, cookie);
         }
     }
 }

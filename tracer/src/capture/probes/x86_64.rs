@@ -3,13 +3,14 @@
 //! The kernel emulates pushes, no-ops and jumps, and single-steps all else at over ten times the cost.
 
 use iced_x86::{
-    Code, Decoder, DecoderOptions, FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAccess,
-    OpKind, Register,
+    Code, Decoder, DecoderOptions, EncodingKind, FlowControl, Instruction, InstructionInfoFactory, Mnemonic,
+    OpAccess, OpKind, Register,
 };
 
 /// How many instructions into a function a cheaper place is looked for.
 const MAX_LEAD: usize = 10;
 pub const LONGEST_CALL: usize = 8;
+pub const LONGEST_INSTRUCTION: u64 = 15;
 
 fn is_emulated(instruction: &Instruction) -> bool {
     instruction.code() == Code::Push_r64
@@ -18,12 +19,20 @@ fn is_emulated(instruction: &Instruction) -> bool {
         || instruction.code() == Code::Nopd
 }
 
+/// Whether `code` starts with an instruction that may be probed. Kernels take some AVX instructions for the
+/// jumps that have the same opcode, and "emulate" them.
+pub fn is_safe(code: &[u8]) -> bool {
+    let first = Decoder::new(64, code, DecoderOptions::NONE).decode();
+    !first.is_invalid() && first.encoding() == EncodingKind::Legacy
+}
+
 /// The offset in `code` at which to probe a function's entry. Every call passes it once, with the stack
 /// pointer and the first `arguments` as they were at the entry.
-pub fn entry(code: &[u8], arguments: usize) -> u64 {
+pub fn entry(code: &[u8], arguments: usize) -> Option<u64> {
     let kept = &[Register::RSP, Register::RDI, Register::RSI, Register::RDX][..=arguments.min(3)];
     let mut factory = InstructionInfoFactory::new();
     let instructions: Vec<_> = Decoder::new(64, code, DecoderOptions::NONE).into_iter().collect();
+    let mut first_safe = None;
     for instruction in instructions.iter().take(MAX_LEAD) {
         let at = instruction.ip();
         // Past the head of a loop, a probe would fire once for each round.
@@ -35,8 +44,9 @@ pub fn entry(code: &[u8], arguments: usize) -> u64 {
             break;
         }
         if is_emulated(instruction) {
-            return at;
+            return Some(at);
         }
+        first_safe = first_safe.or(is_safe(&code[at as usize..]).then_some(at));
         let overwrites = factory.info(instruction).used_registers().iter().any(|used| {
             kept.contains(&used.register().full_register())
                 && !matches!(used.access(), OpAccess::Read | OpAccess::CondRead)
@@ -45,7 +55,7 @@ pub fn entry(code: &[u8], arguments: usize) -> u64 {
             break;
         }
     }
-    0
+    first_safe
 }
 
 /// The offsets at which a function can end.
@@ -107,16 +117,23 @@ mod tests {
 
     #[test]
     fn the_entry_moves_to_the_first_emulated_instruction() {
-        assert_eq!(entry(&[&ENDBR[..], &[0x55, RET]].concat(), 3), 4, "push rbp");
-        assert_eq!(entry(&[0x8b, 0x47, 0x10, 0x85, 0xc0, 0x75, 0x00, RET], 1), 5, "mov eax; test; jne");
+        assert_eq!(entry(&[&ENDBR[..], &[0x55, RET]].concat(), 3), Some(4), "push rbp");
+        assert_eq!(entry(&[0x8b, 0x47, 0x10, 0x85, 0xc0, 0x75, 0x00, RET], 1), Some(5), "mov eax; test; jne");
     }
 
     #[test]
     fn the_entry_stays_where_moving_would_change_its_meaning() {
-        assert_eq!(entry(&[0x48, 0x83, 0xec, 0x08, 0x55, RET], 0), 0, "sub rsp");
+        assert_eq!(entry(&[0x48, 0x83, 0xec, 0x08, 0x55, RET], 0), Some(0), "sub rsp");
         let clears_second = [0x31, 0xf6, 0x55, RET];
-        assert_eq!((entry(&clears_second, 1), entry(&clears_second, 2)), (2, 0));
-        assert_eq!(entry(&[0x31, 0xc0, 0xff, 0xc0, 0x75, 0xfc, RET], 0), 0, "a loop");
+        assert_eq!((entry(&clears_second, 1), entry(&clears_second, 2)), (Some(2), Some(0)));
+        assert_eq!(entry(&[0x31, 0xc0, 0xff, 0xc0, 0x75, 0xfc, RET], 0), Some(0), "a loop");
+    }
+
+    #[test]
+    fn an_avx_instruction_is_never_probed() {
+        let vmovq = [0xc4, 0xe1, 0xf9, 0x7e, 0xc0];
+        assert_eq!(entry(&[&vmovq[..], &[0x48, 0xc1, 0xf8, 0x34, RET]].concat(), 0), Some(5), "sar");
+        assert_eq!(entry(&vmovq.repeat(MAX_LEAD), 0), None);
     }
 
     #[test]

@@ -22,6 +22,8 @@ const MAX_TID: u32 = 1 << 22;
 const CONTENDED: u32 = 2;
 /// The word of a C++ static's guard while it is being initialized and has waiters.
 const GUARD_CONTENDED: u32 = 0x10100;
+/// The newest glibc has a join wait on a state of the thread, where older ones wait on its tid.
+const LAST_JOIN_STATE: u32 = 3;
 /// How far up a stack the function that blocked is looked for, inlined frames included.
 const DEPTH: usize = 12;
 
@@ -151,7 +153,7 @@ impl Futex {
             _ if clues.names("lll_lock_wait_private") => found(WaitKind::Mutex, HolderField::MaybePthread),
             // A condvar takes its mutex back in this way before it returns.
             (WAIT, CONTENDED, Some(WaitKind::Condvar))
-                if clues.names("pthread_cond_") && looks_like_mutex(blocking) =>
+                if clues.names("pthread_cond_") && futex % 8 == 0 && looks_like_mutex(blocking) =>
             {
                 glibc_mutex
             }
@@ -160,7 +162,10 @@ impl Futex {
             {
                 glibc_mutex
             }
-            (WAIT, CONTENDED, Some(WaitKind::Condvar)) if clues.in_glibc && clues.names("pthread_cond_") => {
+            // Before glibc 2.25 a condvar's own word counts its waiters. That one is not aligned like a mutex.
+            (WAIT, CONTENDED, Some(WaitKind::Condvar))
+                if clues.in_glibc && clues.names("pthread_cond_") && futex % 8 == 0 =>
+            {
                 found(WaitKind::Mutex, HolderField::None)
             }
             (.., Some(WaitKind::Rwlock)) if clues.in_glibc => {
@@ -176,22 +181,20 @@ impl Futex {
             (WAIT | WAIT_BITSET, 1..MAX_TID, None | Some(WaitKind::Join))
                 if !private && is_in_thread_block(blocking, clues) =>
             {
-                found(WaitKind::Join, HolderField::Expected)
+                found(
+                    WaitKind::Join,
+                    if value > LAST_JOIN_STATE { HolderField::Expected } else { HolderField::None },
+                )
             }
             (_, CONTENDED, None) if looks_like_mutex(blocking) => glibc_mutex,
             (.., Some(kind)) => found(kind, HolderField::None),
             (WAIT, GUARD_CONTENDED, None) => found(WaitKind::Once, HolderField::None),
-            (_, CONTENDED, None) if clues.in_glibc => found(WaitKind::Mutex, HolderField::None),
+            (_, CONTENDED, None) if clues.in_glibc => found(WaitKind::Mutex, HolderField::MaybePthread),
             // The upper bits of a `pthread_once_t` count forks.
             (WAIT, _, None) if clues.in_glibc && value & 3 == 1 => found(WaitKind::Once, HolderField::None),
             (WAIT_BITSET, 0, None) if clues.in_glibc => found(WaitKind::Semaphore, HolderField::None),
             _ => found(WaitKind::Futex, HolderField::None),
         }
-    }
-
-    /// Whether the wait ends by itself at some time.
-    pub fn is_timed(blocking: &Blocking) -> bool {
-        blocking.args[3] != 0
     }
 }
 

@@ -6,6 +6,7 @@ use tracer_common::kernel::x86_64::PAGE_SIZE;
 use crate::model::WaitKind;
 
 /// The kind of a wait in any call but `futex`.
+#[allow(non_upper_case_globals)]
 pub fn kind_of_call(blocking: &Blocking) -> WaitKind {
     use libc::*;
     let [first, second, ..] = blocking.args;

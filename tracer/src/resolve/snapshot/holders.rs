@@ -20,13 +20,14 @@ pub fn resolve(scene: &Scene, waiter: &Sighting, seen: &Seen, wait: &mut Pending
     let shared = may_be_shared.then(|| scene.mappings.find(scene, pid, Address(futex))).flatten();
     wait.object = shared.as_ref().map_or(Object::Memory(address), |shared| shared.object);
     wait.needs = vec![shared.as_ref().map_or(vec![Party::Process(pid)], Shared::parties)];
-    // With no symbols a join still shows: it waits on the tid in the other thread's control block.
+    // A join waits on a word in the other thread's control block. With no symbols, the tid there shows it.
     let is_joined = |thread: &&Sighting| {
-        u64::from(thread.task.local_tid) == expected && futex.wrapping_sub(thread.task.pthread) < PAGE_SIZE
+        futex.wrapping_sub(thread.task.pthread) < PAGE_SIZE
+            && (seen.kind == WaitKind::Join || u64::from(thread.task.local_tid) == expected)
     };
-    if let Some(joined) =
-        (seen.kind == WaitKind::Futex).then(|| scene.threads_of(pid).find(is_joined)).flatten()
-    {
+    let may_join =
+        matches!(seen.kind, WaitKind::Futex | WaitKind::Join) && seen.claim.is_none() && expected != 0;
+    if let Some(joined) = may_join.then(|| scene.threads_of(pid).find(is_joined)).flatten() {
         (wait.kind, wait.purpose) = (WaitKind::Join, Purpose::Outlive);
         return name_holders(wait, &[joined], Evidence::Recorded, true);
     }

@@ -62,8 +62,8 @@ impl Mappings {
 fn is_for_descendants(map: &MemoryMap, is_python: bool) -> bool {
     let MMapPath::Path(path) = &map.pathname else { return false };
     let Some(path) = path.to_str().and_then(|path| path.strip_suffix(" (deleted)")) else { return false };
-    path == "/dev/zero"
-        || (is_python && path.strip_prefix("/dev/shm/sem.").is_some_and(|name| name.len() == 6))
+    let is_temporary = |name: &str| name.strip_prefix("sem.").unwrap_or(name).len() == 6;
+    path == "/dev/zero" || is_python && path.strip_prefix("/dev/shm/").is_some_and(is_temporary)
 }
 
 fn read(scene: &Scene, pid: Pid) -> Vec<MemoryMap> {

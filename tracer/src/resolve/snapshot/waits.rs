@@ -90,6 +90,9 @@ fn pending(scene: &Scene, thread: &Sighting, seen: &Seen, call: &Call) -> Pendin
     let mut wait = PendingWait { name, epoch, timeout, waited_ns, ..PendingWait::new(seen.kind, purpose) };
     match call.number {
         _ if seen.kind == WaitKind::Cuda => {}
+        _ if is_parked_for_good(thread, call) => {
+            (wait.kind, wait.purpose, wait.needs) = (WaitKind::Mutex, Purpose::Acquire, vec![Vec::new()]);
+        }
         number if is_futex(number as i32) => holders::resolve(scene, thread, seen, &mut wait),
         libc::SYS_wait4 => children(scene, call.thread.pid, Some(call.args[0] as i32), &mut wait),
         libc::SYS_waitid => {
@@ -103,6 +106,17 @@ fn pending(scene: &Scene, thread: &Sighting, seen: &Seen, call: &Call) -> Pendin
         _ => {}
     }
     wait
+}
+
+/// The kernel refuses the wait that would close a cycle of priority-inheriting mutexes. glibc then waits for
+/// ever, on a futex of its own or in `pause`.
+fn is_parked_for_good(thread: &Sighting, call: &Call) -> bool {
+    const WAIT_BITSET: u64 = 9;
+    let mut in_libc = thread.stack.iter().take_while(|frame| frame.origin == Origin::System);
+    let is_dummy =
+        call.number == libc::SYS_futex && call.args[1] & 0x7f == WAIT_BITSET && call.args[2] as u32 == 0;
+    (is_dummy || call.number == libc::SYS_pause)
+        && in_libc.any(|frame| frame.function.contains("pthread_mutex_lock"))
 }
 
 /// The server at the other end of the pipe listens for clients too, but writes only when that child exits.
