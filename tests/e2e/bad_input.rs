@@ -4,17 +4,13 @@ use std::fs;
 use std::process::Command;
 
 use tracer_tests::{
-    Finished, Process, Scratch, Sudoer, Tracer, debian_python, query_value, repository, root, skip,
-    wait_until,
+    Finished, Process, Scratch, Sudoer, debian_python, query_value, repository, root, skip, wait_until,
 };
 
-const TRACER: &str = env!("CARGO_BIN_EXE_tracer");
+use crate::{TRACER, tracer};
+
 const FAILED: i32 = 125;
 const USAGE: i32 = 2;
-
-fn tracer() -> Tracer {
-    Tracer::new(TRACER)
-}
 
 fn idle() -> Process {
     Process::ready(Command::new("sh").args(["-c", "echo READY; read word"]))

@@ -7,7 +7,7 @@ use tracer_tests::*;
 
 use crate::host::{lock, self_timed};
 
-const TRACER: &str = env!("CARGO_BIN_EXE_tracer");
+use crate::TRACER;
 
 /// For each `lock_order` finding, the names of the locks that its threads ask for.
 fn cycles(report: &Value) -> Vec<Vec<String>> {

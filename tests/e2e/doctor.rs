@@ -4,7 +4,7 @@ use std::process::Command;
 
 use tracer_tests::{Finished, Process, Scratch, Sudoer, Toolkit, Tracer, python, root};
 
-const TRACER: &str = env!("CARGO_BIN_EXE_tracer");
+use crate::TRACER;
 
 #[track_caller]
 fn assert_line(finished: &Finished, grade: &str, subject: &str, text: &str) {

@@ -3,13 +3,9 @@
 use std::fs;
 use std::process::Command;
 
-use tracer_tests::{Finished, Process, Scratch, Tracer, debian_python, root};
+use tracer_tests::{Finished, Process, Scratch, debian_python, root};
 
-const TRACER: &str = env!("CARGO_BIN_EXE_tracer");
-
-fn tracer() -> Tracer {
-    Tracer::new(TRACER)
-}
+use crate::{TRACER, tracer};
 
 /// Runs a script in a PID namespace of its own, where `start` returns once a job of two processes is up.
 fn among_own_processes(script: &str) -> Option<Finished> {

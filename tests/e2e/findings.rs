@@ -3,11 +3,9 @@
 use std::process::Command;
 
 use serde_json::Value;
-use tracer_tests::{FakeCuda, Process, Recording, Scratch, Tracer, python, repository, root, torch_python};
+use tracer_tests::{FakeCuda, Process, Recording, Scratch, python, repository, root, torch_python};
 
-fn tracer() -> Tracer {
-    Tracer::new(env!("CARGO_BIN_EXE_tracer"))
-}
+use crate::tracer;
 
 fn record(job: &mut Command) -> Recording {
     let target = Process::ready(job);

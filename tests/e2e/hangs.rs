@@ -6,16 +6,13 @@ use std::process::Command;
 use nix::sys::signal::Signal;
 use serde_json::Value;
 use tracer_tests::{
-    FakeCuda, PYTHONS, Process, Recording, Scratch, Tracer, debian_python, full, python, query_value,
-    repository, root, torch_python, wait_for,
+    FakeCuda, PYTHONS, Process, Recording, Scratch, debian_python, full, python, query_value, repository,
+    root, torch_python, wait_for,
 };
 
-const TRACER: &str = env!("CARGO_BIN_EXE_tracer");
-const DEADLOCK: i32 = 123;
+use crate::{TRACER, assert_says, tracer};
 
-fn tracer() -> Tracer {
-    Tracer::new(TRACER)
-}
+const DEADLOCK: i32 = 123;
 
 /// A mode of a test program, and what the diagnosis of its hang must say.
 type Mode = (&'static str, &'static [&'static str]);
@@ -41,14 +38,6 @@ fn dump_until(target: &Process, expected: &str) -> Recording {
         assert!(is_expected || tries < 5, "no {expected} in {target}\n{}", dump.stdout);
         is_expected.then_some(dump)
     })
-}
-
-#[track_caller]
-fn assert_says(output: &str, phrases: &[&str]) {
-    let text = output.split_whitespace().collect::<Vec<_>>().join(" ");
-    for phrase in phrases {
-        assert!(text.contains(phrase), "{phrase:?} is not in:\n{output}");
-    }
 }
 
 /// Starts every hang and every twin at once, so that the twins' waits age together.
@@ -110,6 +99,7 @@ fn the_locks_of_libc() {
         ("adaptive", MUTEX),
         ("robust", MUTEX),
         ("inherit", MUTEX),
+        ("both_inherit", &["(recorded holder"]),
         ("ticking", MUTEX),
         ("shared", &["2 threads wait for each other", "recorded holder", "same order"]),
         ("rwlock", &["waits for rwlock table_lock (recorded holder"]),
@@ -127,6 +117,24 @@ fn the_locks_of_libc() {
     ];
     let scratch = Scratch::new();
     check_twins(modes, native(&scratch.program("tests/programs/hangs/locks.c", &[])));
+}
+
+#[test]
+fn the_locks_of_the_oldest_glibc() {
+    let sysroot = tracer_tests::cached("glibc-2.17/x86_64-conda-linux-gnu/sysroot");
+    let (Some(()), Some(sysroot)) = (root(), sysroot) else { return };
+    let (scratch, at) = (Scratch::new(), sysroot.display());
+    let flags = format!(
+        "--sysroot={at} -B{at}/usr/lib64 -L{at}/usr/lib64 -L{at}/lib64 -Wl,-rpath,{at}/lib64 \
+         -Wl,--dynamic-linker={at}/lib64/ld-linux-x86-64.so.2 -Wl,--no-as-needed -ldl"
+    );
+    let build = |source| scratch.program(source, &flags.split(' ').collect::<Vec<_>>());
+    let modes =
+        ["normal", "robust", "both_inherit", "rwlock", "stdio"].map(|mode| (mode, &["(recorded holder"][..]));
+    check_twins(&modes, native(&build("tests/programs/hangs/locks.c")));
+    let idle = Process::ready(&mut Command::new(build("tests/programs/hangs/condition.c")));
+    wait_for("the threads to block", || is_settled(idle.pid()).then_some(()));
+    assert_eq!(tracer().dump(idle.pid(), &[]).report()["verdict"], "ok");
 }
 
 #[test]

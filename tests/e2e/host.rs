@@ -5,7 +5,7 @@ use std::process::Command;
 use serde_json::Value;
 use tracer_tests::*;
 
-const TRACER: &str = env!("CARGO_BIN_EXE_tracer");
+use crate::TRACER;
 
 /// The slices of each thread, with their annotations.
 const SLICES: &str = "(select s.ts, s.dur, s.name, s.category, t.name as thread, t.tid,

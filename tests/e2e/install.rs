@@ -5,12 +5,12 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use tracer_tests::{
-    Process, Scratch, Sudoer, cached, debian_python, full, missing, python, repository, root,
+    Process, Scratch, Sudoer, cached, debian_python, missing, only_when_full, python, repository, root,
 };
 
 /// The package in `target/dist` whose name has this end.
 fn package(end: &str) -> Option<PathBuf> {
-    full().then(root)??;
+    only_when_full().and_then(|()| root())?;
     let files =
         fs::read_dir(repository("target/dist")).into_iter().flatten().flatten().map(|entry| entry.path());
     let mut packages = files.filter(|path| path.to_string_lossy().ends_with(end));
@@ -100,7 +100,7 @@ fn the_tracer_and_its_collector_run_on_the_oldest_glibc() {
 /// It installs the last commit. A debug build shows all that a release build would, in less time.
 #[test]
 fn cargo_install_needs_only_stable_rust() {
-    let Some(Some(())) = full().then(root) else { return };
+    let Some(()) = only_when_full().and_then(|()| root()) else { return };
     let prefix = Scratch::new();
     let source = format!("file://{}", repository("").display());
     let head = shell(&prefix, r#"git -c safe.directory='*' -C "$1" rev-parse HEAD"#, &[&repository("")]);

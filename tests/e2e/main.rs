@@ -17,3 +17,16 @@ mod probe;
 mod python;
 mod run;
 mod unprivileged;
+
+const TRACER: &str = env!("CARGO_BIN_EXE_tracer");
+
+fn tracer() -> tracer_tests::Tracer {
+    tracer_tests::Tracer::new(TRACER)
+}
+
+/// However its lines are wrapped.
+#[track_caller]
+fn assert_says(text: &str, phrases: &[&str]) {
+    let joined = text.split_whitespace().collect::<Vec<_>>().join(" ");
+    phrases.iter().for_each(|phrase| assert!(joined.contains(phrase), "{phrase:?} is not in:\n{text}"));
+}

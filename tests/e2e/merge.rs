@@ -6,7 +6,7 @@ use tracer_tests::{
     Process, Scratch, Tracer, assert_no_faults, queries, query_value, repository, root, torch_python,
 };
 
-const TRACER: &str = env!("CARGO_BIN_EXE_tracer");
+use crate::TRACER;
 
 /// A recording of `tests/programs/trace/fixture.py`. A new format gets a new file, and this one stays.
 const FIXTURE: &str = "tests/fixtures/format-1.pftrace";

@@ -7,7 +7,7 @@ use std::process::Command;
 
 use tracer_tests::{Process, Recording, Scratch, Tracer, program, query_value, repository, root};
 
-const TRACER: &str = env!("CARGO_BIN_EXE_tracer");
+use crate::TRACER;
 
 fn recording() -> Recording {
     Tracer::new(TRACER).run(&[], Command::new("sh").args(["-c", "sleep 0.1; sleep 0.1"])).finish()

@@ -4,7 +4,7 @@ use std::process::Command;
 
 use tracer_tests::*;
 
-const TRACER: &str = env!("CARGO_BIN_EXE_tracer");
+use crate::TRACER;
 
 #[test]
 fn times_functions_however_they_end_and_lets_exceptions_pass() {

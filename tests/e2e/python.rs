@@ -6,14 +6,12 @@ use std::process::Command;
 
 use serde_json::Value;
 use tracer_tests::{
-    Process, Recording, Scratch, Tracer, debian_python, full, python, queries, repository, root,
+    Process, Recording, Scratch, debian_python, full, only_when_full, python, queries, repository, root,
 };
 
-const WORKLOAD: &str = "tests/programs/python/workload.py";
+use crate::tracer;
 
-fn tracer() -> Tracer {
-    Tracer::new(env!("CARGO_BIN_EXE_tracer"))
-}
+const WORKLOAD: &str = "tests/programs/python/workload.py";
 
 /// The first entry of a list in the report that has `value` under `key`.
 fn entry<'a>(list: &'a Value, key: &str, value: impl Into<Value>) -> Option<&'a Value> {
@@ -186,7 +184,7 @@ fn a_free_threaded_build_has_no_gil_waits() {
 
 #[test]
 fn a_free_threaded_build_with_its_gil_turned_on() {
-    let (true, Some(()), Some(python)) = (full(), root(), python("3.14t")) else { return };
+    let (Some(()), Some(()), Some(python)) = (only_when_full(), root(), python("3.14t")) else { return };
     let mut command = Command::new(python);
     command.env("PYTHON_GIL", "1");
     Traced::new(command).check_with_gil();

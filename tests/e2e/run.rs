@@ -7,17 +7,14 @@ use std::process::Command;
 
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
-use tracer_tests::{Process, Scratch, Sudoer, Tracer, debian_python, query, repository, root, wait_until};
+use tracer_tests::{Process, Scratch, Sudoer, debian_python, query, repository, root, wait_until};
 
-const TRACER: &str = env!("CARGO_BIN_EXE_tracer");
+use crate::{TRACER, tracer};
+
 const CTRL_C: &str = "\x03";
 const CTRL_Z: &str = "\x1a";
 /// What the tracer says last.
 const WROTE: &str = "tracer: wrote";
-
-fn tracer() -> Tracer {
-    Tracer::new(TRACER)
-}
 
 fn shell(script: &str) -> Command {
     let mut command = Command::new("sh");

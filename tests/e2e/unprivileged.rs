@@ -10,7 +10,8 @@ use tracer_tests::{
     query_value, repository, root, wait_for,
 };
 
-const TRACER: &str = env!("CARGO_BIN_EXE_tracer");
+use crate::TRACER;
+
 const DEADLOCK: i32 = 123;
 const TIMED_OUT: i32 = 124;
 const NOTICE: &str = "Without BPF only hangs are diagnosed";
@@ -85,6 +86,20 @@ fn proc_gives_the_diagnosis_that_bpf_gives() {
             &tracer,
             Command::new(python).arg("-B").arg(script).args([mode, "hang"]).arg(&library),
         );
+    }
+}
+
+#[test]
+fn a_short_stall_limit_ends_an_idle_job_and_spares_a_busy_one() {
+    let (Some(()), Some(python)) = (root(), debian_python()) else { return };
+    let scratch = Scratch::new();
+    for (work, status) in [("pass", 0), ("time.sleep(600)", TIMED_OUT)] {
+        let script = format!("import time\nend = time.time() + 1.5\nwhile time.time() < end: {work}");
+        let flags = ["--stall", "150ms", "--fail-on", "deadlock"];
+        without_bpf(&scratch)
+            .run(&flags, Command::new(&python).args(["-c", &script]))
+            .finish()
+            .assert_status(status);
     }
 }
 

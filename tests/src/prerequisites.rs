@@ -73,6 +73,14 @@ pub fn full() -> bool {
     env::var_os("TRACER_TEST_FULL").is_some_and(|value| value == "1")
 }
 
+/// For a test that runs only then.
+pub fn only_when_full() -> Option<()> {
+    if !full() {
+        skip("it runs with `cargo xtask test --full`");
+    }
+    full().then_some(())
+}
+
 /// Reports a missing prerequisite: skips the test, or fails it in CI.
 pub fn missing<T>(reason: &str) -> Option<T> {
     let reason = format!("{reason}; run `cargo xtask test`");

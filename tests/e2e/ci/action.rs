@@ -15,7 +15,7 @@ fn start(user: &Sudoer, line: &str, args: &str) -> Process {
         ("TRACER_ACTION_STALL", "1min"),
         ("TRACER_ACTION_TIMEOUT", ""),
         ("TRACER_ACTION_ARGS", args),
-        ("TRACER_ACTION_BINARY", env!("CARGO_BIN_EXE_tracer")),
+        ("TRACER_ACTION_BINARY", crate::TRACER),
         ("RUNNER_TEMP", text(user.home())),
         ("GITHUB_OUTPUT", text(&user.path("output"))),
         ("GITHUB_STEP_SUMMARY", text(&user.path("summary"))),

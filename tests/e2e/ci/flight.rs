@@ -1,7 +1,7 @@
 //! The flight recorder.
 
 use nix::sys::signal::Signal;
-use tracer_tests::{Recording, Running, full, query_value};
+use tracer_tests::{Recording, Running, only_when_full, query_value};
 
 use super::*;
 
@@ -75,7 +75,7 @@ fn only_a_job_that_goes_wrong_leaves_a_trace() {
 
 #[test]
 fn memory_does_not_grow_with_the_job() {
-    let Some(run) = full().then(churning).flatten() else { return };
+    let Some(run) = only_when_full().and_then(|()| churning()) else { return };
     let resident_kib = |round: u32| {
         run.process.wait_for_line(&format!("ROUND {round}."));
         let status = std::fs::read_to_string(format!("/proc/{}/status", run.process.pid())).unwrap();

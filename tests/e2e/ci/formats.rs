@@ -27,7 +27,7 @@ fn a_deadlocking_test_is_named_with_its_cycle() {
     let seconds = ended - hang.unwrap().parse::<f64>().unwrap();
     println!("the run ended {seconds:.2} s after the hang");
     // Only a full run has the machine to itself.
-    assert!(seconds < 5.0 || !full());
+    assert!(seconds < if full() { 5.0 } else { 30.0 });
 
     let junit = parse(&junit);
     let (case, failures) = (tagged(&junit, "testcase")[0], tagged(&junit, "failure"));

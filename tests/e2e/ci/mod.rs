@@ -10,11 +10,9 @@ use std::path::Path;
 use std::process::Command;
 
 use serde_json::Value;
-use tracer_tests::{Process, Tracer, cached, python, repository, root};
+use tracer_tests::{Process, cached, python, repository, root};
 
-fn tracer() -> Tracer {
-    Tracer::new(env!("CARGO_BIN_EXE_tracer"))
-}
+use crate::{assert_says, tracer};
 
 /// A Python that has pytest and a Markdown parser.
 fn interpreter() -> Option<Command> {
@@ -41,13 +39,6 @@ fn parse(file: &Path) -> Vec<Value> {
 
 fn tagged<'a>(elements: &'a [Value], tag: &str) -> Vec<&'a Value> {
     elements.iter().filter(|element| element["tag"] == tag).collect()
-}
-
-/// It takes no notice of where lines are wrapped.
-#[track_caller]
-fn assert_says(text: &str, phrases: &[&str]) {
-    let joined = text.split_whitespace().collect::<Vec<_>>().join(" ");
-    phrases.iter().for_each(|phrase| assert!(joined.contains(phrase), "{phrase:?} is not in:\n{text}"));
 }
 
 #[track_caller]

@@ -21,16 +21,13 @@ use proptest::test_runner::{RngAlgorithm, TestRng};
 use serde_json::Value;
 use tracer_tests::*;
 
-const TRACER: &str = env!("CARGO_BIN_EXE_tracer");
+use crate::{TRACER, tracer};
+
 const STEADY: &str = "tests/programs/faults/steady.c";
 const DEADLOCK: i32 = 123;
 const FAILED: i32 = 125;
 /// With these, each kind of uprobe is in `steady.c`.
 const EVERY_PROBE: [&str; 3] = ["--deep", "--probe", "steady:counted"];
-
-fn tracer() -> Tracer {
-    Tracer::new(TRACER)
-}
 
 /// The same numbers on each run, unless `TRACER_TEST_SEED` gives another start.
 fn seeded() -> TestRng {

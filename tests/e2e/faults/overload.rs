@@ -51,6 +51,19 @@ fn a_disk_that_fills_up_keeps_the_start_of_the_trace() {
 }
 
 #[test]
+fn run_still_diagnoses_a_hang_when_it_cannot_write() {
+    let Some(()) = root() else { return };
+    let mut command = tracer().command();
+    let mut job = Process::ready(command.args(["run", "-o", "/dev/full", "--"]).args(steady_files()));
+    wait_until("a write to fail", || job.stderr().contains("the trace ends here"));
+    job.write_stdin("deadlock\n");
+    crate::assert_says(
+        &job.wait().assert_status(FAILED).stderr,
+        &["DEADLOCK", "second_mutex", "No space left"],
+    );
+}
+
+#[test]
 fn two_tracers_each_count_every_call_once() {
     let Some(()) = root() else { return };
     let mut job = Process::ready(&mut steady());

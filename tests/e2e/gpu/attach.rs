@@ -99,6 +99,18 @@ fn a_job_that_closes_the_collectors_descriptor_is_unharmed() {
 }
 
 #[test]
+fn work_on_another_stream_does_not_hide_a_stuck_kernel() {
+    let Some(cuda) = cuda() else { return };
+    let mut job = dormant_job(&cuda);
+    for launch in [format!("launch 1 stuck 7 {}", u64::MAX), "launch 1 fine 8 10".to_owned()] {
+        let running = tracer().attach(job.pid(), &[]);
+        tell(&mut job, &["until enabled=1", &launch]);
+        running.interrupt().assert_status(0);
+        tell(&mut job, &[IDLE, "until finalizations=0"]);
+    }
+}
+
+#[test]
 fn a_stall_shows_the_kernel_that_never_finished() {
     let Some(cuda) = cuda() else { return };
     let mut job = dormant_job(&cuda);

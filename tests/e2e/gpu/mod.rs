@@ -9,11 +9,9 @@ mod run;
 use std::fs;
 use std::process::Command;
 
-use tracer_tests::{FakeCuda, Process, Recording, Tracer, full, root};
+use tracer_tests::{FakeCuda, Process, Recording, full, root};
 
-fn tracer() -> Tracer {
-    Tracer::new(env!("CARGO_BIN_EXE_tracer"))
-}
+use crate::tracer;
 
 fn cuda() -> Option<FakeCuda> {
     root().and_then(|()| FakeCuda::new(12))
@@ -34,8 +32,7 @@ fn run(cuda: &FakeCuda, commands: &[&str]) -> Recording {
 fn prepare(cuda: &FakeCuda, job: &mut Command) {
     let folder = cuda.scratch.path("it's here");
     let script = r#"eval "$("$0" env --dir "$1")" && env"#;
-    let shell =
-        Process::run(Command::new("sh").args(["-c", script, env!("CARGO_BIN_EXE_tracer")]).arg(folder));
+    let shell = Process::run(Command::new("sh").args(["-c", script, crate::TRACER]).arg(folder));
     let variables = shell.assert_status(0).stdout.lines().filter(|line| line.contains("_INJECTION64_PATH="));
     job.envs(variables.map(|line| line.split_once('=').unwrap()));
 }

@@ -245,7 +245,7 @@ print(results | {cuda.cuInit(0)})";
 fn the_self_test_passes_on_the_double_and_names_what_is_missing() {
     let Some(cuda) = FakeCuda::new(12) else { return };
     let doctor = || {
-        let mut command = cuda.command(env!("CARGO_BIN_EXE_tracer"));
+        let mut command = cuda.command(crate::TRACER);
         command.args(["doctor", "--gpu"]);
         command
     };

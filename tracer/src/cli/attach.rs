@@ -42,6 +42,7 @@ impl Attach {
         let mut recorder = self.recording.start(session, &mut results)?;
         say(format_args!("recording to {}", results.trace_path.display()));
         while !self.recording.time_is_up(&recorder)
+            && !recorder.cannot_write()
             && pids.iter().any(|pid| recorder.is_alive(*pid))
             && !std::iter::from_fn(|| signals.next()).any(|received| ends_recording(received.signal))
         {

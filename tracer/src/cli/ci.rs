@@ -1,6 +1,6 @@
 //! The flags of gates and of CI's formats, which several commands share.
 
-use std::fs::File;
+use std::ffi::OsStr;
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 
@@ -8,11 +8,12 @@ use anyhow::{Context, Result, ensure};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, ValueEnum};
 
-use super::outputs::{self, Json};
+use super::outputs::{self, Destination};
 use super::report::analyze;
 use super::status;
 use crate::analysis::Report;
 use crate::analysis::gates::{Budget, Gates, Limit, Suppressions};
+use crate::launch::Caller;
 use crate::model::{Finding, FindingKind, Verdict};
 use crate::report::{self, ci};
 use crate::trace::Reader;
@@ -98,12 +99,12 @@ fn parse_limit(text: &str) -> Result<Limit, String> {
     limit.ok_or_else(|| "give a percentage or a time with its unit, such as 10% or 500ms".to_owned())
 }
 
-type Format = fn(&Report, &mut dyn Write) -> io::Result<()>;
+type Format = Box<dyn Fn(&Report, &mut dyn Write) -> io::Result<()>>;
 
 /// The gates with their files read, and the outputs open.
 pub struct Ci {
     gates: Gates,
-    outputs: [(Json, Format); 3],
+    outputs: [(Destination, Format); 3],
 }
 
 impl CiFlags {
@@ -112,7 +113,12 @@ impl CiFlags {
         self.suppressions.iter().chain(&budgets.baseline).map(PathBuf::as_path).collect()
     }
 
-    pub fn open(&self, budgets: &BudgetFlags, open: impl Fn(Option<&Path>) -> Result<Json>) -> Result<Ci> {
+    pub fn open(
+        &self,
+        caller: &Caller,
+        budgets: &BudgetFlags,
+        open: impl Fn(Option<&Path>) -> Result<Destination>,
+    ) -> Result<Ci> {
         let baseline = budgets.baseline.as_ref().map(|path| analyze(Reader::open(path)?));
         let percent = budgets.max_regression.unwrap_or(DEFAULT_REGRESSION_PERCENT);
         let limits = [
@@ -128,27 +134,30 @@ impl CiFlags {
             suppressions: self
                 .suppressions
                 .as_deref()
-                .map(read_suppressions)
+                .map(|path| read_suppressions(caller, path))
                 .transpose()?
                 .unwrap_or_default(),
             allows_incomplete: self.allow_incomplete,
         };
-        let outputs: [(Json, Format); 3] = [
-            (open(self.junit.as_deref())?, ci::junit),
-            (open(self.markdown.as_deref())?, ci::markdown),
-            (open(self.annotations.as_deref())?, |report, out| ci::annotations(report, &checkout()?, out)),
+        // It only shortens the paths that are printed, so the caller's word for it will do.
+        let checkout = caller.environment().get(OsStr::new("GITHUB_WORKSPACE")).map(PathBuf::from);
+        let checkout = checkout.unwrap_or_else(|| std::env::current_dir().unwrap_or_default());
+        let outputs: [(Destination, Format); 3] = [
+            (open(self.junit.as_deref())?, Box::new(ci::junit)),
+            (open(self.markdown.as_deref())?, Box::new(ci::markdown)),
+            (
+                open(self.annotations.as_deref())?,
+                Box::new(move |report, out| ci::annotations(report, &checkout, out)),
+            ),
         ];
         Ok(Ci { gates, outputs })
     }
 }
 
-fn checkout() -> io::Result<PathBuf> {
-    std::env::var_os("GITHUB_WORKSPACE").map_or_else(std::env::current_dir, |folder| Ok(folder.into()))
-}
-
-fn read_suppressions(path: &Path) -> Result<Suppressions> {
+fn read_suppressions(caller: &Caller, path: &Path) -> Result<Suppressions> {
     let (mut bytes, shown) = (Vec::new(), path.display());
-    File::open(path)
+    caller
+        .open_input(path)
         .and_then(|file| file.take(MOST_SUPPRESSION_BYTES + 1).read_to_end(&mut bytes))
         .with_context(|| format!("cannot read the suppressions in {shown}"))?;
     ensure!(bytes.len() as u64 <= MOST_SUPPRESSION_BYTES, "{shown} is too large to be a suppressions file");
@@ -181,7 +190,13 @@ impl Ci {
     }
 
     /// Prints `text` and then the gates' results, and writes every file, even if one of them fails.
-    pub fn publish(self, text: &str, report: &Report, json: Json, stdout_is_taken: bool) -> Result<()> {
+    pub fn publish(
+        self,
+        text: &str,
+        report: &Report,
+        json: Destination,
+        stdout_is_taken: bool,
+    ) -> Result<()> {
         let printed =
             outputs::print(&(text.to_owned() + &report::judgement(&report.judgement)), stdout_is_taken);
         let written = self.outputs.map(|(output, format)| output.write_with(|out| format(report, out)));

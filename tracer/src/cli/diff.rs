@@ -5,8 +5,9 @@ use std::path::PathBuf;
 use anyhow::Result;
 use clap::Args;
 
-use super::report::{analyze, open_output};
-use super::{outputs, status};
+use super::outputs::{self, Destination};
+use super::report::analyze;
+use super::status;
 use crate::launch::Caller;
 use crate::trace::Reader;
 use crate::{analysis, report};
@@ -27,7 +28,7 @@ pub struct Diff {
 impl Diff {
     pub fn execute(self) -> Result<u8> {
         let (before, after) = (Reader::open(&self.before)?, Reader::open(&self.after)?);
-        let json = open_output(&Caller::detect()?, self.json.as_deref(), &[&self.before, &self.after])?;
+        let json = Destination::open(&Caller::detect()?, self.json.as_deref(), &[&self.before, &self.after])?;
         let (before, after) = (analyze(before)?.0, analyze(after)?.0);
         let diff = analysis::diff::diff(&before, &after);
         let printed = outputs::print(&report::diff::text(&diff), json.is_stdout());

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::Args;
 
 use super::{outputs, status};
@@ -40,6 +40,10 @@ impl Doctor {
 }
 
 fn gpu_checks(cupti: Option<PathBuf>) -> Result<Vec<Check>> {
+    ensure!(
+        !Caller::detect()?.is_behind_sudo(),
+        "run `tracer doctor --gpu` without sudo: it needs no root, and must find your environment's CUPTI"
+    );
     let checks = selftest::run(&["doctor", "--gpu", "--as-workload"], cupti)?.into_iter();
     let grade = |passed| if passed { Grade::Ok } else { Grade::Failed };
     Ok(checks.map(|check| Check { subject: "GPU", grade: grade(check.passed), text: check.text }).collect())

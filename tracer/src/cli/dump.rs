@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use clap::Args;
 
 use super::ci::{BudgetFlags, CiFlags};
-use super::report::open_output;
+use super::outputs::Destination;
 use super::targets::Targets;
 use crate::analysis::Analysis;
 use crate::analysis::deadlock::STALL_AFTER;
@@ -39,8 +39,8 @@ impl Dump {
     pub fn execute(self) -> Result<u8> {
         let pids = self.targets.find()?;
         let (caller, no_budgets) = (Caller::detect()?, BudgetFlags::default());
-        let open = |path: Option<&Path>| open_output(&caller, path, &self.ci.inputs(&no_budgets));
-        let (ci, json) = (self.ci.open(&no_budgets, open)?, open(self.json.as_deref())?);
+        let open = |path: Option<&Path>| Destination::open(&caller, path, &self.ci.inputs(&no_budgets));
+        let (ci, json) = (self.ci.open(&caller, &no_budgets, open)?, open(self.json.as_deref())?);
         let stdout_is_taken = ci.takes_stdout(json.is_stdout().into())?;
         let mut session = Session::for_snapshot(&pids)?;
         let mut watchdog = Watchdog::new();

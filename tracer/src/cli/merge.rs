@@ -1,13 +1,12 @@
 //! `tracer merge`
 
 use std::io::{self, IsTerminal};
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use clap::Args;
 
-use super::status;
+use super::{outputs, status};
 use crate::launch::Caller;
 use crate::record::say;
 use crate::trace;
@@ -27,17 +26,11 @@ pub struct Merge {
 impl Merge {
     pub fn execute(self) -> Result<u8> {
         let shown = self.output.display();
-        let identity = |path: &Path| path.metadata().ok().map(|file| (file.dev(), file.ino()));
-        let overwritten = identity(&self.output);
-        ensure!(
-            overwritten.is_none() || self.traces.iter().all(|trace| identity(trace) != overwritten),
-            "{shown} is one of the inputs, and would be lost: choose another path for -o"
-        );
-        let output = Caller::detect()?.create_output(&self.output)?;
+        outputs::spare(&self.output, &self.traces.iter().map(PathBuf::as_path).collect::<Vec<_>>())?;
+        let output = outputs::open_trace(&Caller::detect()?, &self.output)?;
         let merge = trace::Merge::survey(&self.traces, self.progress("reading"))?;
         merge.warnings().iter().for_each(|warning| say(format_args!("{warning}")));
         let file = output.begin()?;
-        ensure!(!file.is_terminal(), "a trace is not text: give -o a file, or redirect stdout");
         let is_closed_pipe = |error: &anyhow::Error| {
             error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
         };

@@ -1,19 +1,22 @@
 //! Where a report goes.
 
-use std::io::{self, BufWriter, Write};
+use std::io::{self, BufWriter, IsTerminal, Write};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 use crate::analysis::Report;
 use crate::launch::{Caller, Output};
 use crate::report;
 
-/// The JSON report's file or another, opened before any work is done.
-pub struct Json(Option<(PathBuf, Output)>);
+/// A file for one form of the report, if that was asked for. It is opened before any work is done.
+pub struct Destination(Option<(PathBuf, Output)>);
 
-impl Json {
-    pub fn open(caller: &Caller, path: Option<&Path>) -> Result<Self> {
+impl Destination {
+    /// It must not be one of the files that are being read.
+    pub fn open(caller: &Caller, path: Option<&Path>, inputs: &[&Path]) -> Result<Self> {
+        path.map_or(Ok(()), |path| spare(path, inputs))?;
         path.map(|path| Ok((path.to_owned(), caller.create_output(path)?))).transpose().map(Self)
     }
 
@@ -32,6 +35,28 @@ impl Json {
         unless_closed(write(&mut file).and_then(|()| file.flush()))
             .with_context(|| format!("cannot write {}", path.display()))
     }
+}
+
+/// Refuses an output that is one of the `inputs`.
+pub fn spare(output: &Path, inputs: &[&Path]) -> Result<()> {
+    let identity =
+        |path: &Path| path.metadata().ok().filter(|it| it.is_file()).map(|it| (it.dev(), it.ino()));
+    let is_input =
+        identity(output).is_some_and(|file| inputs.iter().any(|input| identity(input) == Some(file)));
+    ensure!(
+        !is_input,
+        "writing {} would destroy the trace or other input: name another file",
+        output.display()
+    );
+    Ok(())
+}
+
+pub fn open_trace(caller: &Caller, path: &Path) -> Result<Output> {
+    ensure!(
+        !(Output::means_stdout(path) && io::stdout().is_terminal()),
+        "a trace is not text: give -o a file, or redirect stdout"
+    );
+    caller.create_output(path)
 }
 
 /// A reader that has seen enough, such as `head`, is no failure.

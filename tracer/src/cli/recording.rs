@@ -10,13 +10,12 @@ use clap::{Args, ValueEnum};
 use nix::sys::signal::Signal;
 
 use super::ci::{BudgetFlags, Ci, CiFlags};
-use super::outputs::{self, Json};
-use super::report::{open_output, spare};
+use super::outputs::{self, Destination};
 use super::status;
 use crate::capture::probes::ProbeOptions;
 use crate::launch::{Caller, Output, Signals};
 use crate::model::{Interrupt, Pid};
-use crate::record::{Recorder, Session, Sink, StatusLine, host_name, say};
+use crate::record::{Recorder, Session, Sink, StatusLine, Trace, host_name, say};
 use crate::report;
 
 #[derive(Args)]
@@ -34,7 +33,7 @@ pub struct RecordingFlags {
     #[arg(long, value_name = "TIME", value_parser = parse_duration, conflicts_with = "duration")]
     pub timeout: Option<Duration>,
     /// The same once no thread has made progress for this time. Waking on a timer is no progress
-    #[arg(long, value_name = "TIME", value_parser = parse_duration)]
+    #[arg(long, value_name = "TIME", value_parser = parse_duration, conflicts_with = "duration")]
     stall: Option<Duration>,
     /// Keep only the last TIME, in memory, and write the trace only on a hang, a failure or a signal
     #[arg(long, value_name = "TIME", value_parser = parse_duration, conflicts_with_all = ["deep", "on_deadlock"])]
@@ -71,7 +70,7 @@ pub struct Results {
     pub trace_path: PathBuf,
     /// Until writing begins.
     trace: Option<Output>,
-    json: Json,
+    json: Destination,
     ci: Ci,
     stdout_is_taken: bool,
 }
@@ -84,11 +83,11 @@ impl RecordingFlags {
         let trace_path = expand(&self.output, &values);
         let inputs = self.ci.inputs(&self.budgets);
         let open = |path: Option<&Path>| {
-            open_output(caller, path.map(|path| expand(path, &values)).as_deref(), &inputs)
+            Destination::open(caller, path.map(|path| expand(path, &values)).as_deref(), &inputs)
         };
-        spare(&trace_path, &inputs)?;
-        let trace = Some(caller.create_output(&trace_path)?);
-        let (ci, json) = (self.ci.open(&self.budgets, open)?, open(self.json.as_deref())?);
+        outputs::spare(&trace_path, &inputs)?;
+        let trace = Some(outputs::open_trace(caller, &trace_path)?);
+        let (ci, json) = (self.ci.open(caller, &self.budgets, open)?, open(self.json.as_deref())?);
         let on_stdout = usize::from(Output::means_stdout(&trace_path)) + usize::from(json.is_stdout());
         Ok(Results { stdout_is_taken: ci.takes_stdout(on_stdout)?, trace_path, trace, json, ci })
     }
@@ -149,16 +148,23 @@ impl Results {
     /// Ends the recording and publishes its report. Returns the exit status that the report calls for.
     /// A flight recorder saves nothing of a job that `has_succeeded` and passes its gates.
     pub fn conclude(self, recorder: Recorder, stdout_is_taken: bool, has_succeeded: bool) -> Result<u8> {
-        let (mut report, tape) = recorder.finish()?;
+        let (mut report, trace) = recorder.finish()?;
         let is_late = report.interrupted.as_ref().is_some_and(|it| !matches!(it.cause, Interrupt::Signal(_)));
         let status = match self.ci.judge(&mut report) {
             status::OK | status::GATE_FAILED if is_late => status::TIMED_OUT,
             status => status,
         };
-        let is_dropped =
-            tape.is_some() && has_succeeded && status == status::OK && report.interrupted.is_none();
-        let unsaved = tape.zip(self.trace).filter(|_| !is_dropped);
-        let saved = unsaved.map_or(Ok(()), |(tape, trace)| tape.save(trace.begin()?));
+        let is_dropped = matches!(trace, Trace::Unsaved(_))
+            && has_succeeded
+            && status == status::OK
+            && report.interrupted.is_none();
+        let saved = match (trace, self.trace) {
+            (Trace::Written(written), _) => written,
+            (Trace::Unsaved(tape), Some(file)) if !is_dropped => {
+                file.begin().and_then(|file| tape.save(file))
+            }
+            (Trace::Unsaved(_), _) => Ok(()),
+        };
         let stdout_is_taken = stdout_is_taken || self.stdout_is_taken;
         saved.and(self.ci.publish(&report::text(&report), &report, self.json, stdout_is_taken))?;
         if is_dropped {

@@ -1,14 +1,13 @@
 //! `tracer report`
 
 use std::io::{self, Write};
-use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use clap::Args;
 
 use super::ci::{BudgetFlags, CiFlags};
-use super::outputs::Json;
+use super::outputs::Destination;
 use crate::analysis::{self, Analysis};
 use crate::launch::Caller;
 use crate::model::Catalog;
@@ -51,10 +50,10 @@ impl Report {
         let caller = Caller::detect()?;
         let mut inputs = self.ci.inputs(&self.budgets);
         inputs.push(&self.trace);
-        let ci = self.ci.open(&self.budgets, |path| open_output(&caller, path, &inputs))?;
-        let open = |path: &Option<PathBuf>| open_output(&caller, path.as_deref(), &inputs);
+        let ci = self.ci.open(&caller, &self.budgets, |path| Destination::open(&caller, path, &inputs))?;
+        let open = |path: &Option<PathBuf>| Destination::open(&caller, path.as_deref(), &inputs);
         let json = open(&self.json)?;
-        let exports: [(Json, Format); 3] = [
+        let exports: [(Destination, Format); 3] = [
             (open(&self.flamegraph)?, export::flamegraph),
             (open(&self.folded)?, export::folded),
             (open(&self.pprof)?, export::pprof),
@@ -79,23 +78,4 @@ pub(super) fn analyze(events: Reader) -> Result<(analysis::Report, Catalog)> {
         analysis.observe(&event, &catalog);
     }
     Ok((analysis.report(&catalog), catalog))
-}
-
-/// Opens an output, unless it is one of the files that are being read.
-pub(super) fn open_output(caller: &Caller, path: Option<&Path>, inputs: &[&Path]) -> Result<Json> {
-    path.map_or(Ok(()), |path| spare(path, inputs))?;
-    Json::open(caller, path)
-}
-
-pub(super) fn spare(output: &Path, inputs: &[&Path]) -> Result<()> {
-    let identity =
-        |path: &Path| path.metadata().ok().filter(|it| it.is_file()).map(|it| (it.dev(), it.ino()));
-    let is_input =
-        identity(output).is_some_and(|file| inputs.iter().any(|input| identity(input) == Some(file)));
-    ensure!(
-        !is_input,
-        "writing {} would destroy the trace or other input: name another file",
-        output.display()
-    );
-    Ok(())
 }

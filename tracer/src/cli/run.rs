@@ -4,14 +4,14 @@ use std::ffi::{OsStr, OsString};
 use std::os::fd::AsFd;
 use std::time::Instant;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::Args;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
 use super::recording::{RecordingFlags, Results, ends_recording};
 use super::status;
 use crate::capture::gpu::{GpuCapture, GpuOptions};
-use crate::launch::{Caller, Job, Signals, named_files};
+use crate::launch::{Caller, Job, Output, Signals, named_files};
 use crate::model::Interrupt;
 use crate::record::{Recorder, Session, say};
 use crate::target::identity;
@@ -45,6 +45,10 @@ impl Run {
         let rank =
             identity::rank(|name| Some(caller.environment().get(OsStr::new(name))?.to_str()?.to_owned()));
         let mut results = self.recording.open(&caller, job.pid(), rank)?;
+        ensure!(
+            !Output::means_stdout(&results.trace_path),
+            "stdout belongs to the command, whose output would spoil the trace: give -o a file"
+        );
         let signals = Signals::block()?;
         let mut session = Session::for_job(&self.recording.probes)?;
         session.gpu = Some(gpu);

@@ -4,6 +4,8 @@ use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::env;
 use std::ffi::{OsStr, OsString};
+use std::fs::File;
+use std::io;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
@@ -63,6 +65,16 @@ impl Caller {
     /// Whether sudo is gone, so that [`Self::environment`] is only what it let through.
     pub fn lost_environment(&self) -> bool {
         self.identity.is_some() && self.sudo.is_none()
+    }
+
+    /// Opens a file with the caller's rights, for input that messages may quote.
+    pub fn open_input(&self, path: &Path) -> io::Result<File> {
+        super::identity::acting_as(self.identity.as_ref(), || File::open(path))
+    }
+
+    /// Whether the tracer is root in the name of another user.
+    pub fn is_behind_sudo(&self) -> bool {
+        self.identity.is_some()
     }
 
     /// Opens a file with the caller's rights, as theirs if it is new. `-` means stdout. Like a shell's

@@ -66,10 +66,6 @@ impl Catalog {
         self.processes.values()
     }
 
-    pub fn threads(&self) -> impl Iterator<Item = &Thread> {
-        self.threads.values()
-    }
-
     pub fn thread(&self, id: ThreadId) -> Option<&Thread> {
         self.threads.get(&id)
     }

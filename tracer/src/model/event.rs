@@ -152,6 +152,8 @@ pub enum Source {
     Probes,
     Python,
     Gpu,
+    /// What snapshots read of each thread.
+    Threads,
 }
 
 /// One line about a source that is missing or limited, with the cause and the fix.

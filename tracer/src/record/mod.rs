@@ -14,7 +14,7 @@ use nix::poll::{PollFd, PollFlags, poll};
 
 use self::progress::Progress;
 pub use self::session::{Session, host_name};
-pub use self::sink::{Sink, Tape};
+pub use self::sink::{Sink, Trace};
 pub use self::status::{StatusLine, say};
 pub use self::watchdog::Watchdog;
 use crate::analysis::Report;
@@ -70,6 +70,10 @@ impl Recorder {
         self.progress.quiet_for()
     }
 
+    pub fn cannot_write(&self) -> bool {
+        self.sink.has_failed()
+    }
+
     pub fn is_alive(&self, pid: Pid) -> bool {
         self.session.resolver.pids().any(|alive| alive == pid)
     }
@@ -96,7 +100,7 @@ impl Recorder {
         if self.flushed.elapsed() >= FLUSH_INTERVAL {
             self.flushed = Instant::now();
             self.session.count_losses();
-            self.sink.flush()?;
+            self.sink.flush();
             let resolver = &self.session.resolver;
             self.status.show(&format!(
                 "recording {} s | processes {} | threads {} | waits {} | Ctrl-C stops",
@@ -153,7 +157,7 @@ impl Recorder {
     }
 
     /// Detaches from the job, completes the trace and reports on it. A flight recorder's trace is yet to be saved.
-    pub fn finish(mut self) -> Result<(Report, Option<Tape>)> {
+    pub fn finish(mut self) -> Result<(Report, Trace)> {
         self.status.hide();
         self.diagnose()?;
         self.session.stop()?;

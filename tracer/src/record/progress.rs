@@ -35,6 +35,8 @@ pub struct Progress {
     has_waits: bool,
     has_moved: bool,
     quiet_ns: u64,
+    /// The part of that which has been looked at. With no waits to go by, only a snapshot shows progress.
+    known_quiet_ns: u64,
     ticked: Option<Timestamp>,
     looked: Timestamp,
 }
@@ -104,17 +106,21 @@ impl Progress {
 
     /// Takes the latest snapshot, and whether input has ended a wait since the last call.
     pub fn tick(&mut self, now: Timestamp, snapshot: &Snapshot, had_input: bool) {
-        if std::mem::replace(&mut self.looked, snapshot.time) != snapshot.time {
+        let is_new = std::mem::replace(&mut self.looked, snapshot.time) != snapshot.time;
+        if is_new {
             self.look(snapshot);
         }
         let elapsed = self.ticked.replace(now).map_or(0, |before| now.since(before).min(LONGEST_TICK_NS));
         self.quiet_ns =
             if std::mem::take(&mut self.has_moved) || had_input { 0 } else { self.quiet_ns + elapsed };
+        if is_new || self.has_waits || self.quiet_ns == 0 {
+            self.known_quiet_ns = self.quiet_ns;
+        }
     }
 
     /// For how long no thread has made progress.
     pub fn quiet_for(&self) -> Duration {
-        Duration::from_nanos(self.quiet_ns)
+        Duration::from_nanos(self.known_quiet_ns)
     }
 }
 

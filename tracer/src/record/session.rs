@@ -213,7 +213,7 @@ impl Session {
         }
         self.apply_changes()?;
         for text in self.observer.take_problems() {
-            self.notice(Source::Scheduler, text);
+            self.notice(Source::Threads, text);
         }
         if let Some(gpu) = &mut self.gpu {
             gpu.drain(&mut |event| self.resolver.emit(event));

@@ -1,10 +1,12 @@
 //! Where a recording's events go: into a file and the analyses as they come, or into a flight recorder.
 
 use std::fs::File;
+use std::io;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 
+use super::say;
 use crate::analysis::{Analysis, Report};
 use crate::model::{Catalog, Event};
 use crate::trace::{Flight, Writer};
@@ -14,9 +16,30 @@ const WRITE_FAILED: &str = "cannot write the trace. Free some space, or choose a
 const FLIGHT_BYTES: usize = 128 << 20;
 
 pub enum Sink {
-    Stream(Box<(Writer<File>, Analysis)>),
+    Stream(Box<Stream>),
     /// The analyses' tables grow with the job, so they see nothing until the end.
     Flight(Box<Flight>),
+}
+
+pub struct Stream {
+    /// After a failure the analyses go on alone, so that a hang is still diagnosed and reported.
+    writer: Result<Writer<File>>,
+    analysis: Analysis,
+}
+
+impl Stream {
+    fn write(&mut self, write: impl FnOnce(&mut Writer<File>) -> io::Result<()>) {
+        if let Ok(Err(error)) = self.writer.as_mut().map(write) {
+            say(format_args!("the trace ends here: {error}"));
+            self.writer = Err(error).context(WRITE_FAILED);
+        }
+    }
+}
+
+/// What became of a recording's trace.
+pub enum Trace {
+    Written(Result<()>),
+    Unsaved(Tape),
 }
 
 /// What a flight recorder held when it stopped.
@@ -24,7 +47,7 @@ pub struct Tape(Box<Flight>, Catalog);
 
 impl Sink {
     pub fn stream(trace: File) -> Self {
-        Self::Stream(Box::new((Writer::new(trace), Analysis::default())))
+        Self::Stream(Box::new(Stream { writer: Ok(Writer::new(trace)), analysis: Analysis::default() }))
     }
 
     pub fn flight(window: Duration) -> Self {
@@ -34,26 +57,29 @@ impl Sink {
     pub(super) fn push(&mut self, event: &Event, catalog: &Catalog) -> Result<()> {
         match self {
             Self::Stream(stream) => {
-                stream.1.observe(event, catalog);
-                stream.0.write(event, catalog).context(WRITE_FAILED)
+                stream.analysis.observe(event, catalog);
+                stream.write(|writer| writer.write(event, catalog));
+                Ok(())
             }
             Self::Flight(flight) => flight.push(event).context("cannot keep an event"),
         }
     }
 
-    pub(super) fn flush(&mut self) -> Result<()> {
-        match self {
-            Self::Stream(stream) => stream.0.flush().context(WRITE_FAILED),
-            Self::Flight(_) => Ok(()),
+    pub(super) fn flush(&mut self) {
+        if let Self::Stream(stream) = self {
+            stream.write(Writer::flush);
         }
     }
 
-    pub(super) fn finish(self, catalog: Catalog) -> Result<(Report, Option<Tape>)> {
+    pub(super) fn has_failed(&self) -> bool {
+        matches!(self, Self::Stream(stream) if stream.writer.is_err())
+    }
+
+    pub(super) fn finish(self, catalog: Catalog) -> Result<(Report, Trace)> {
         match self {
             Self::Stream(stream) => {
-                let (writer, analysis) = *stream;
-                writer.finish().context(WRITE_FAILED)?;
-                Ok((analysis.report(&catalog), None))
+                let written = stream.writer.and_then(|writer| writer.finish().context(WRITE_FAILED));
+                Ok((stream.analysis.report(&catalog), Trace::Written(written)))
             }
             Self::Flight(mut flight) => {
                 let mut analysis = Analysis::default();
@@ -61,7 +87,7 @@ impl Sink {
                     analysis.observe(event, catalog);
                     Ok(())
                 })?;
-                Ok((analysis.report(&kept), Some(Tape(flight, catalog))))
+                Ok((analysis.report(&kept), Trace::Unsaved(Tape(flight, catalog))))
             }
         }
     }

@@ -57,9 +57,9 @@ impl Watchdog {
     pub fn observe(&mut self, event: &Event) {
         match event {
             Event::Call(call) if call.source != CallSource::CudaApi => {
-                drop(self.returned.insert(call.thread, call.end))
+                self.returned.insert(call.thread, call.end);
             }
-            Event::ThreadExit { thread, .. } => drop(self.returned.remove(thread)),
+            Event::ThreadExit { thread, .. } => _ = self.returned.remove(thread),
             Event::Gpu(work) => match self.unfinished.get(&work.pid) {
                 Some(old) if work.start >= old.start => {
                     if !work.unfinished && (work.device, work.stream) == (old.device, old.stream) {

@@ -202,6 +202,7 @@ pub fn notes(out: &mut String, coverage: &Coverage) {
             Source::Scheduler => "scheduler event",
             Source::Samples => "CPU sample",
             Source::Probes => "probe event",
+            Source::Threads => "snapshot",
             Source::Python => "Python event",
             Source::Gpu => "GPU record",
         };

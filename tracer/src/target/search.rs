@@ -78,7 +78,7 @@ mod tests {
             ("python3", "python3.14t", "python3.14t", true),
             ("python3.1", "python3.12", "python3.12", false),
             ("train.py", "python", "python -u -X dev src/train.py", true),
-            ("src/train.py", "python", "python /work/src/train.py", true),
+            ("src/train.py", "python", "python /job/src/train.py", true),
             ("train.py", "python", "python pretrain.py", false),
             ("dev", "python", "python -X dev train.py", false),
             ("pytest", "python", "python -m pytest tests", true),

@@ -108,6 +108,8 @@ pub(super) fn regression(baseline: &Report, report: &Report, percent: f64) -> Re
     }
     let mut doubts = doubts::about(&needs, report);
     doubts.extend(doubts::about(&needs, baseline).iter().map(|doubt| format!("in the baseline {doubt}")));
+    let unprobed = rows.iter().filter(|row| row.subject == Subject::Probe && row.after.is_none());
+    doubts.extend(unprobed.take(MOST_NAMED).map(|row| format!("no call of {} was timed", row.name)));
     Reading { is_over: !worse.is_empty(), message, doubts }
 }
 

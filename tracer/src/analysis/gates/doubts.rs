@@ -10,6 +10,8 @@ pub enum Need {
     /// The same for the scheduler, which was followed.
     Waits,
     Interpreter,
+    /// Several processes to compare.
+    Ranks,
     GpuWork,
     Deep,
 }
@@ -18,14 +20,17 @@ pub enum Need {
 pub fn needs(kind: Option<FindingKind>) -> &'static [Need] {
     use FindingKind::*;
     use Need::*;
-    use Source::{Gpu, Probes, Python, Samples, Scheduler};
+    use Source::{Gpu, Probes, Python, Samples, Scheduler, Threads};
     match kind {
-        Some(Deadlock | Stall) => &[Whole(Python)],
-        Some(LockContention | GilContention | Straggler) => &[Waits, Whole(Samples), Whole(Python)],
-        Some(BlockingUnderGil | Profiler) => &[Waits, Whole(Probes), Whole(Python)],
+        Some(Deadlock | Stall) => &[Whole(Threads), Whole(Python)],
+        Some(LockContention) => &[Waits, Whole(Samples), Whole(Python)],
+        Some(GilContention) => &[Waits, Interpreter, Whole(Samples), Whole(Python)],
+        Some(Straggler) => &[Waits, Ranks, Whole(Samples), Whole(Python)],
+        Some(BlockingUnderGil) => &[Waits, Interpreter, Whole(Probes), Whole(Python)],
+        Some(Profiler) => &[Waits, Whole(Probes), Whole(Python)],
         Some(LockOrder) => &[Deep, Whole(Probes), Whole(Python)],
         Some(GpuIdle) => &[GpuWork, Whole(Gpu), Whole(Scheduler)],
-        None => &[Waits, Whole(Samples), Whole(Probes), Whole(Python)],
+        None => &[Waits, Whole(Threads), Whole(Samples), Whole(Probes), Whole(Python)],
     }
 }
 
@@ -47,6 +52,10 @@ pub fn about(needs: &[Need], report: &Report) -> Vec<String> {
                     tables.processes.iter().all(|it| it.python.is_none()),
                     "no Python interpreter was seen",
                 );
+                None
+            }
+            Need::Ranks => {
+                doubt(tables.processes.len() < 2, "there is only one rank, so merge the ranks' traces first");
                 None
             }
             Need::GpuWork => {

@@ -139,7 +139,11 @@ impl Gates {
 fn require_gpu(report: &Report) -> Reading {
     let gpu = &report.tables.gpu;
     let saved = super::tally::sum([gpu.kernels.count, gpu.copies.count, gpu.memsets.count]);
-    let doubts = doubts::about(&[Need::Whole(Source::Gpu)], report);
+    let mut doubts = doubts::about(&[Need::Whole(Source::Gpu)], report);
+    if saved == 0 && doubts.is_empty() {
+        // A flight recorder may have dropped them.
+        doubts = doubts::about(&[Need::Whole(Source::Scheduler)], report);
+    }
     let mut message = format!("saved {}", words::count(saved, "GPU record"));
     if saved == 0 && !doubts.is_empty() {
         message = format!("{message}: {}", doubts.join("; "));

@@ -89,7 +89,7 @@ fn missing_data_stops_a_pass_but_excuses_no_failure() {
 fn a_kind_that_could_not_have_been_found_is_inconclusive() {
     for kind in FindingKind::ALL {
         let gates = Gates { fail_on: vec![Some(kind)], ..Gates::default() };
-        let is_blind = matches!(kind, FindingKind::LockOrder | FindingKind::GpuIdle);
+        let is_blind = matches!(kind, FindingKind::LockOrder | FindingKind::GpuIdle | FindingKind::Straggler);
         assert_eq!(outcome(&gates, job([1, 1, 0])) == Outcome::Inconclusive, is_blind, "{kind:?}");
         let is_hang = kind <= FindingKind::Stall;
         assert_eq!(outcome(&gates, Script::new()) == Outcome::Passed, is_hang, "{kind:?} with no waits");

@@ -1,7 +1,7 @@
 //! How busy each GPU was, and with which kernels.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
+use std::collections::{BTreeMap, BTreeSet, BinaryHeap, VecDeque};
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
@@ -17,6 +17,8 @@ const SETTLE_NS: u64 = 5_000_000_000;
 const MOST_PENDING: usize = 1 << 17;
 /// Correlation ids count up, so their low bits index the most recent launches.
 const LAUNCH_MASK: u32 = (1 << 19) - 1;
+/// The launches of so many processes are kept after their exit.
+const REMEMBERED_PROCESSES: usize = 8;
 
 #[derive(Debug, Default)]
 pub struct Gpu {
@@ -67,7 +69,9 @@ struct Timeline {
 /// What is known of the host's side.
 #[derive(Default)]
 struct Host {
-    launches: FxHashMap<(Pid, u32), (u32, Tid)>,
+    launches: FxHashMap<Pid, FxHashMap<u32, (u32, Tid)>>,
+    /// The last processes to have exited with launches, whose work may still be on its way.
+    exited: VecDeque<Pid>,
     /// When records were lost, or the collector had something to say such as that it gave way.
     outages: BTreeSet<Timestamp>,
 }
@@ -81,7 +85,7 @@ impl Timeline {
             self.pending.pop();
             let until = self.busy_until.unwrap_or(start);
             if start > until && host.outages.range(until..start).next().is_none() {
-                let launch = host.launches.get(&(pid, correlation & LAUNCH_MASK));
+                let launch = host.launches.get(&pid).and_then(|all| all.get(&(correlation & LAUNCH_MASK)));
                 self.launcher =
                     launch.filter(|launch| launch.0 == correlation).map(|launch| launch.1).or(self.launcher);
                 let thread = ThreadId { pid, tid: self.launcher.unwrap_or(Tid(pid.0)) };
@@ -118,7 +122,24 @@ impl Gpus {
             }
             Event::Call(call) => {
                 if let Some(id) = call.correlation {
-                    self.host.launches.insert((call.thread.pid, id & LAUNCH_MASK), (id, call.thread.tid));
+                    self.host
+                        .launches
+                        .entry(call.thread.pid)
+                        .or_default()
+                        .insert(id & LAUNCH_MASK, (id, call.thread.tid));
+                }
+            }
+            Event::ThreadExit { thread: ThreadId { pid, tid }, .. }
+                if pid.0 == tid.0 && self.host.launches.contains_key(pid) =>
+            {
+                self.host.exited.push_back(*pid);
+                if self.host.exited.len() > REMEMBERED_PROCESSES
+                    && let Some(oldest) = self.host.exited.pop_front()
+                {
+                    for (_, timeline) in self.timelines.range_mut((oldest, 0)..=(oldest, u32::MAX)) {
+                        timeline.settle(Timestamp(u64::MAX), oldest, &self.host, history);
+                    }
+                    self.host.launches.remove(&oldest);
                 }
             }
             Event::Lost { time, source: Source::Gpu, .. } => _ = self.host.outages.insert(*time),

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::{add, sum};
 use crate::model::{Catalog, Event, Source, Timestamp};
 
-/// A trace could repeat notices without end.
+/// A trace could repeat notices without end. Each source keeps so many, since gates look at them.
 const MOST_NOTICES: usize = 100;
 
 #[derive(Debug, Default)]
@@ -74,7 +74,8 @@ impl Recording {
             }
             Event::Notice(notice) => {
                 let (notices, entry) = (&mut self.coverage.notices, (notice.source, notice.text.clone()));
-                if notices.len() < MOST_NOTICES && !notices.contains(&entry) {
+                let count = notices.iter().filter(|(source, _)| *source == notice.source).count();
+                if count < MOST_NOTICES && !notices.contains(&entry) {
                     notices.push(entry);
                 }
                 return;

@@ -47,8 +47,14 @@ impl Merge {
             let profile = Profile::open(path)?;
             let survey =
                 profile.as_ref().map_or_else(|| Survey::of_trace(path), |profile| Ok(profile.survey()))?;
+            // In a merged trace a profile is known only by its host and its start.
+            let as_merged =
+                profile.as_ref().map(|_| (survey.machines[&0].host.clone(), survey.first_ns as u64));
+            let mut other = as_merged.as_ref().and_then(|start| recordings.get(start).copied());
             for start in &survey.starts {
-                if let Some(other) = recordings.insert(start.clone(), path) {
+                other = other
+                    .or(recordings.insert(start.clone(), path).filter(|other| !std::ptr::eq(*other, path)));
+                if let Some(other) = other {
                     bail!(
                         "{} and {shown} hold the same recording, which would count twice: leave one out",
                         other.display()
@@ -126,7 +132,7 @@ impl Merge {
 fn is_known(event: &Event, catalog: &Catalog) -> bool {
     match event {
         Event::Process(process) => catalog.process(process.pid).is_some(),
-        Event::Thread(thread) => catalog.threads().any(|known| known.id == thread.id),
+        Event::Thread(thread) => catalog.thread(thread.id).is_some(),
         _ => false,
     }
 }

@@ -81,6 +81,7 @@ fn source_name(source: Source) -> &'static str {
         Source::Scheduler => "scheduler",
         Source::Samples => "sample",
         Source::Probes => "probe",
+        Source::Threads => "snapshot",
         Source::Python => "Python",
         Source::Gpu => "GPU",
     }
