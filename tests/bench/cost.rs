@@ -9,7 +9,7 @@ use crate::Bench;
 use crate::figures::{seconds, show};
 use crate::workloads::{Training, Workload};
 
-const WARM_UP: Duration = Duration::from_secs(5);
+const WARM_UP: Duration = Duration::from_secs(20);
 const WINDOW: Duration = Duration::from_secs(10);
 
 fn proc_file(pid: u32, name: &str) -> String {

@@ -8,9 +8,10 @@ use tracer_common::kernel::x86_64::Registers;
 use tracer_common::kernel::*;
 use tracer_common::python::Peek;
 
+use crate::budget::{self, Priority};
 use crate::maps;
 use crate::ring::{self, Delivery};
-use crate::stack::{self, Priority};
+use crate::stack;
 use crate::sys::{self, User};
 use crate::task::Task;
 
@@ -42,7 +43,7 @@ pub fn call_enter(context: ProbeContext) -> u32 {
     let holder = process.python.gil_holder(&User);
     record.holds_gil = (holder != 0 && holder == task.pthread()) as u64;
     let priority = if record.holds_gil != 0 { Priority::New } else { Priority::Repeat };
-    if stack::affordable(thread, record.header.time, priority)
+    if budget::notable_stack(&mut thread.budgets, record.header.time, priority)
         && let Some(buffer) = stack::claim_for_probe()
     {
         stack::send_at_probe(buffer, thread, record.header.time, 0);

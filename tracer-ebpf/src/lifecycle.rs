@@ -95,4 +95,5 @@ fn send_sums(thread: &mut ThreadState) {
         sched::send_sum(header, sum);
         sum.site = 0;
     }
+    thread.tags = [0; SITES];
 }

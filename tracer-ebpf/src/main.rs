@@ -8,6 +8,7 @@
 #![feature(core_intrinsics)]
 #![allow(internal_features, reason = "the BPF target has atomics only as intrinsics")]
 
+mod budget;
 mod calls;
 mod deep;
 mod files;

@@ -26,6 +26,12 @@ pub fn backlog() -> u64 {
     RING.query(BPF_RB_AVAIL_DATA as u64)
 }
 
+/// Whether the tracer should not wait for its timer.
+#[inline(always)]
+pub fn is_filling(backlog: u64) -> bool {
+    backlog > RING_BYTES as u64 / 8
+}
+
 #[inline(always)]
 pub fn send_bytes(bytes: &[u8], delivery: Delivery) -> bool {
     RING.output::<[u8]>(bytes, delivery as u64).is_ok()
@@ -33,6 +39,7 @@ pub fn send_bytes(bytes: &[u8], delivery: Delivery) -> bool {
 
 #[inline(always)]
 pub fn send<T: Pod>(record: &T, delivery: Delivery, loss: Loss) {
+    let delivery = if is_filling(backlog()) { Delivery::Now } else { delivery };
     if !send_bytes(bytemuck::bytes_of(record), delivery) {
         maps::count_loss(loss);
     }

@@ -6,14 +6,18 @@ use aya_ebpf::programs::BtfTracePointContext;
 use tracer_common::kernel::x86_64::{PAGE_SIZE, Registers, is_futex};
 use tracer_common::kernel::*;
 
+use crate::budget::{self, Priority};
 use crate::ring::{self, Delivery};
-use crate::stack::{self, Priority};
+use crate::stack;
 use crate::sys::{self, mix};
 use crate::task::Task;
 use crate::{deep, maps};
 
-/// A wait of this length is always reported, and the next one at its site gets a stack.
+/// A wait of this length is always reported by itself.
 const LONG_WAIT_NS: u64 = 250_000;
+/// After a wait of this length, the next one at its site always gets a stack.
+const NOTABLE_LOCK_WAIT_NS: u64 = 2_000_000;
+const NOTABLE_WAIT_NS: u64 = 50_000_000;
 /// A shorter spell without a CPU is not worth a change of state in the trace.
 const LONG_PREEMPTION_NS: u64 = 50_000;
 
@@ -48,16 +52,36 @@ fn leave_cpu(thread: &mut ThreadState, preempted: bool) {
     }
     let Some(buffer) = stack::begin() else { return };
     describe(&mut thread.pause, task, &buffer.head.registers);
-    read_lock(&mut thread.pause);
+    thread.on_lock = read_lock(&mut thread.pause) as u32;
+    choose_slot(thread, time);
 
-    let known = &thread.sites[site_slot(thread.pause.site)];
+    let known = &thread.sites[slot(&thread.pause)];
     let wanted = if known.site != thread.pause.site {
-        stack::affordable(thread, time, Priority::New)
+        budget::notable_stack(&mut thread.budgets, time, Priority::New)
     } else {
-        known.was_long != 0 || stack::affordable(thread, time, Priority::Repeat)
+        known.was_long != 0 || budget::routine_stack(&mut thread.budgets, time)
     };
     if wanted {
-        thread.has_stack = stack::send(buffer, thread, kind::WAIT_STACK, time, 0) as u64;
+        thread.has_stack = stack::send(buffer, thread, kind::WAIT_STACK, time, 0) as u32;
+    }
+}
+
+#[inline(always)]
+fn slot(pause: &Pause) -> usize {
+    sys::opaque(pause.slot) as usize % SITES
+}
+
+/// Finds the pause's site, or else a slot for it: a free one, or one at random, since a loop over a few more
+/// sites than there are slots would always push out the oldest just before it is needed.
+#[inline(never)]
+fn choose_slot(thread: &mut ThreadState, time: u64) {
+    let tag = (thread.pause.site >> 32) as u32;
+    thread.pause.slot = mix(0, time) >> 32;
+    for (slot, known) in thread.tags.iter().enumerate() {
+        if *known == tag || *known == 0 {
+            thread.pause.slot = slot as u64;
+            return;
+        }
     }
 }
 
@@ -75,16 +99,18 @@ pub fn describe(pause: &mut Pause, task: Task, registers: &Registers) {
 }
 
 /// Notes who holds the futex's lock and the GIL, while the thread's memory is the current one.
+/// Returns whether the wait may be for a native lock or the GIL. Semaphores and conditions wait on a zero.
 #[inline(always)]
-fn read_lock(pause: &mut Pause) {
+fn read_lock(pause: &mut Pause) -> bool {
     let blocking = &mut pause.blocking;
+    let (futex, mut is_gil) = (blocking.args[0], false);
     if let Some(process) = maps::process(pause.header.pid) {
         blocking.gil = stack::gil_state(&process.python);
+        is_gil = process.python.is_gil(futex);
     }
     if !is_futex(blocking.syscall) {
-        return;
+        return false;
     }
-    let futex = blocking.args[0];
     if !sys::read_user_into(&mut blocking.lock, futex.wrapping_sub(Blocking::LOCK_LEAD)) {
         // A lock at the start of a mapping has nothing before it.
         let [_, _, from_futex @ ..] = &mut blocking.lock;
@@ -95,6 +121,7 @@ fn read_lock(pause: &mut Pause) {
     if futex.wrapping_sub(blocking.sp) < PAGE_SIZE / 4 {
         pause.site = mix(pause.site, blocking.lock[0] as u64);
     }
+    is_gil || blocking.args[2] as u32 != 0
 }
 
 #[inline(never)]
@@ -123,9 +150,13 @@ fn sum_if_short(thread: &mut ThreadState, start: u64, end: u64) -> bool {
     let site = thread.pause.site;
     let length = end.saturating_sub(start);
     let header = ring::header(kind::TALLY, thread, end);
-    let sum = &mut thread.sites[site_slot(site)];
-    sum.was_long = (length >= LONG_WAIT_NS) as u32;
-    if sum.site != site || sum.was_long != 0 || thread.has_stack != 0 {
+    let (slot, on_lock) = (slot(&thread.pause), thread.on_lock != 0);
+    thread.tags[slot] = (site >> 32) as u32;
+    let sum = &mut thread.sites[slot];
+    sum.was_long = (length >= if on_lock { NOTABLE_LOCK_WAIT_NS } else { NOTABLE_WAIT_NS }) as u32;
+    let stands_out = sum.site != site || length >= LONG_WAIT_NS || thread.has_stack != 0;
+    // Only a record of its own names a lock's holder.
+    if stands_out || on_lock && budget::lock_record(&mut thread.budgets, end) {
         send_sum(header, sum);
         sum.site = site;
         return false;
@@ -183,7 +214,10 @@ fn wake(woken: &mut ThreadState, kernel_sp: u64) {
     };
     woken.pause.waker_pid = waker.pause.header.pid;
     woken.pause.waker_tid = waker.pause.header.tid;
-    if is_futex(syscall) && woken.has_stack != 0 && stack::affordable(waker, time, Priority::Repeat) {
+    if is_futex(syscall)
+        && woken.has_stack != 0
+        && budget::notable_stack(&mut waker.budgets, time, Priority::Repeat)
+    {
         stack::send(buffer, waker, kind::WAKE_STACK, time, woken.pause.header.tid as u64);
     }
 }

@@ -17,10 +17,6 @@ use crate::task::{self, Task};
 const MAX_BODY: usize = MAX_PYTHON_FRAMES * size_of::<RawFrame>() + MAX_STACK_BYTES;
 const MAX_PYTHON_THREADS: u32 = 2048;
 
-/// A thread earns one stack in this time, and can save up [`BURST`] of them.
-const STACK_INTERVAL_NS: u64 = 1_000_000;
-const BURST: u64 = 256;
-
 /// Where a record is put together, since the ring cannot reserve a variable size.
 #[repr(C)]
 pub struct Buffer {
@@ -38,29 +34,6 @@ pub struct Buffer {
 /// The tracer sets the size to [`BUFFERS_PER_CPU`] for each CPU.
 #[map]
 static BUFFERS: Array<Buffer> = Array::with_max_entries(1, 0);
-
-#[derive(Clone, Copy)]
-pub enum Priority {
-    /// Something that has not been seen lately. It may use the whole budget.
-    New,
-    /// More of the same, which must leave half the budget for what is new.
-    Repeat,
-}
-
-/// Takes one stack from the thread's budget, if it has one to spare.
-#[inline(always)]
-pub fn affordable(thread: &mut ThreadState, time: u64, priority: Priority) -> bool {
-    let limit = match priority {
-        Priority::New => BURST * STACK_INTERVAL_NS,
-        Priority::Repeat => BURST / 2 * STACK_INTERVAL_NS,
-    };
-    let debt = thread.budget_time.saturating_sub(time);
-    if debt >= limit {
-        return false;
-    }
-    thread.budget_time = time.wrapping_add(debt + STACK_INTERVAL_NS);
-    true
-}
 
 /// This CPU's buffer for programs that run with interrupts off, with the user registers read in.
 #[inline(always)]
@@ -123,7 +96,7 @@ pub fn send(buffer: &mut Buffer, thread: &mut ThreadState, kind: u32, time: u64,
     }
     sys::repeat(MAX_STACK_BYTES as u32 / PAGE_SIZE as u32 + 1, &mut CopyPages(buffer));
 
-    let urgent = process.code_pages != buffer.head.code_pages || backlog > RING_BYTES as u64 / 8;
+    let urgent = process.code_pages != buffer.head.code_pages || ring::is_filling(backlog);
     process.code_pages = buffer.head.code_pages;
     let length = sys::opaque(native_offset(buffer) + buffer.head.stack_bytes as u64).min(MAX_BODY as u64);
     // SAFETY: `body` follows `head` with no padding, and holds `MAX_BODY` bytes.

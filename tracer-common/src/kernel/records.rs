@@ -114,6 +114,8 @@ pub struct Pause {
     pub waker_tid: u32,
     /// Names the place and the object of the wait. See [`Tally`].
     pub site: u64,
+    /// Which of the thread's sums is that site's from the end of this pause on.
+    pub slot: u64,
     pub blocking: Blocking,
 }
 

@@ -15,12 +15,15 @@ pub struct ProcessState {
 }
 
 /// How many sites a thread sums waits for at a time.
-pub const SITES: usize = 8;
+pub const SITES: usize = 32;
 
-/// The slot of a site.
-#[inline(always)]
-pub fn site_slot(site: u64) -> usize {
-    (site >> 32) as usize % SITES
+/// What a thread has spent of each kind of detail. See `budget.rs` in `tracer-ebpf`.
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct Budgets {
+    pub notable_stacks: u64,
+    pub routine_stacks: u64,
+    pub lock_records: u64,
 }
 
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
@@ -31,7 +34,7 @@ pub struct SiteSum {
     pub last_end: u64,
     pub wait_ns: u64,
     pub count: u32,
-    /// Whether the latest wait here was too long to be summed.
+    /// Whether the latest wait here was so long that the next one gets a stack.
     pub was_long: u32,
 }
 
@@ -42,14 +45,17 @@ pub struct ThreadState {
     /// The current or latest pause. Its header holds the thread's ids.
     pub pause: Pause,
     /// Whether that pause must be reported however short it is, because its stack was.
-    pub has_stack: u64,
+    pub has_stack: u32,
+    /// Whether it may be a wait for a native lock or the GIL.
+    pub on_lock: u32,
     /// The CPU time that it had used when the pause began.
     pub cpu_ns: u64,
-    /// Limits the rate of stacks: each one pushes this time further ahead of the clock.
-    pub budget_time: u64,
+    pub budgets: Budgets,
     /// The thread's Python state, valid while the interpreter's newest one has the serial below.
     pub python_state: u64,
     pub newest_python_serial: u64,
+    /// The upper half of each site, kept apart for a quick search.
+    pub tags: [u32; SITES],
     pub sites: [SiteSum; SITES],
     pub held: HeldLocks,
 }

@@ -6,9 +6,10 @@ use tracer_common::kernel::*;
 use tracer_common::python::Peek;
 
 use super::{Attempt, identity, is_owner};
+use crate::budget::{self, Priority};
 use crate::maps::{self, entry};
 use crate::ring::{self, Delivery};
-use crate::stack::{self, Buffer, Priority};
+use crate::stack::{self, Buffer};
 use crate::sys::{self, Step, User, mix};
 
 /// A call site that brings more new combinations than this works on short-lived locks, and its
@@ -91,7 +92,8 @@ fn report(buffer: &mut Buffer, thread: &mut ThreadState, attempt: &Attempt) {
     }
     let site = mix(mix(1, pid), User.u64(attempt.sp));
     let reports = entry(REPORTED.get_ptr_mut(site)).map_or(0, |reports| *reports);
-    if reports >= FREE_REPORTS && !stack::affordable(thread, attempt.time, Priority::Repeat) {
+    if reports >= FREE_REPORTS && !budget::notable_stack(&mut thread.budgets, attempt.time, Priority::Repeat)
+    {
         return;
     }
     // The tracer names a Python lock from the frames that ask for it.

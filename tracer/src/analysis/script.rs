@@ -85,6 +85,7 @@ impl Script {
             stack: Some(stack),
             holds_gil: false,
             began_earlier: false,
+            stack_is_sampled: false,
             unfinished: false,
         }));
         let Some(Event::Wait(wait)) = self.events.last_mut() else { unreachable!() };

@@ -106,7 +106,11 @@ impl RecordingFlags {
 
     /// Records for a moment. Returns whether the job has hung, by a deadlock or by a limit, which ends the recording.
     pub fn step(&self, recorder: &mut Recorder, signals: &Signals, results: &Results) -> Result<bool> {
-        for deadlock in recorder.step(signals)?.iter().filter(|deadlock| !results.ci.suppresses(deadlock)) {
+        for deadlock in recorder
+            .step(signals, self.duration.or(self.timeout))?
+            .iter()
+            .filter(|deadlock| !results.ci.suppresses(deadlock))
+        {
             if self.ends_on_deadlock() {
                 return Ok(true);
             }

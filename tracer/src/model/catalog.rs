@@ -66,6 +66,11 @@ impl Catalog {
         self.processes.values()
     }
 
+    #[cfg(test)]
+    pub fn threads(&self) -> impl Iterator<Item = &Thread> {
+        self.threads.values()
+    }
+
     pub fn thread(&self, id: ThreadId) -> Option<&Thread> {
         self.threads.get(&id)
     }

@@ -120,6 +120,9 @@ pub struct Wait {
     pub began_earlier: bool,
     /// The wait was still under way when recording ended, so `end` is that time.
     pub unfinished: bool,
+    /// The stack is that of an earlier wait at the same instruction, stack depth and object.
+    #[serde(default)]
+    pub stack_is_sampled: bool,
 }
 
 /// Waits of one thread that came too fast to be recorded one by one, summed in the kernel.

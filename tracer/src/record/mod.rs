@@ -21,8 +21,10 @@ use crate::analysis::Report;
 use crate::capture::clock;
 use crate::model::{Event, Finding, Interrupt, Pid};
 
-/// The longest that the recorder sleeps. The target's code and names are best read while they exist.
-const TICK_MS: u8 = 20;
+/// The longest that the recorder sleeps while the job changes. Its code and names are best read while they exist.
+const TICK: Duration = Duration::from_millis(20);
+/// The same for a steady job. Each waking starts with cold caches, which cost more than most of its work.
+const STEADY_TICK: Duration = Duration::from_millis(125);
 /// A tracer that is killed loses no more of its trace than this.
 const FLUSH_INTERVAL: Duration = Duration::from_millis(500);
 /// How long the last diagnosis may hold up the end of a recording.
@@ -79,13 +81,15 @@ impl Recorder {
     }
 
     /// Sleeps until the next tick, or until the kernel or `signals` has something, and then does what is due.
-    /// Returns the deadlocks that have just been confirmed.
-    pub fn step(&mut self, signals: impl AsFd) -> Result<Vec<Finding>> {
+    /// It sleeps little past the time `until` of the recording. Returns the deadlocks that have just been confirmed.
+    pub fn step(&mut self, signals: impl AsFd, until: Option<Duration>) -> Result<Vec<Finding>> {
+        let left = until.map_or(STEADY_TICK, |until| until.saturating_sub(self.elapsed()));
+        let tick = if self.session.is_steady() { left.clamp(TICK, STEADY_TICK) } else { TICK };
         let ring = self.session.observer.kernel().map(|kernel| (*kernel).as_fd());
         let mut sources: Vec<_> =
             ring.into_iter().chain([signals.as_fd()]).map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
         // However it ends, it is time to look.
-        let _ = poll(&mut sources, TICK_MS);
+        let _ = poll(&mut sources, tick.as_millis() as u16);
         // The job may have the same signal, and a snapshot of it dying would replace one that shows its hang.
         self.has_deferred = sources.last().and_then(PollFd::any) == Some(true) && !self.has_deferred;
         self.session.pump()?;

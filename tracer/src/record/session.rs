@@ -2,7 +2,7 @@
 
 use std::ffi::OsStr;
 use std::path::PathBuf;
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::Result;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
@@ -22,6 +22,9 @@ pub const SAMPLE_PERIOD: Duration = Duration::from_nanos(1_000_000_000 / 99);
 /// A storm of forks does not keep the recorder from its other duties for longer.
 const MAX_PUMP_NS: u64 = 200_000_000;
 
+/// A job counts as steady once it has started no process and loaded no library for this long.
+const STEADY_AFTER: Duration = Duration::from_secs(2);
+
 const WITHOUT_BPF: &str = "Without BPF only hangs are diagnosed, from /proc: there are no wait times, CPU samples \
     or probes, a running thread shows only its Python frames, native stacks can be cut, and no deadlock on a \
     pipe, a socket or a flock can be proven";
@@ -39,6 +42,7 @@ pub struct Session {
     lost: [u64; Loss::ALL.len()],
     /// How many of the scheduler's records had been lost when births and exits were last made good.
     made_good: u64,
+    changed: Instant,
     is_following: bool,
     is_sampling: bool,
 }
@@ -97,6 +101,7 @@ impl Session {
             starting_pythons: Vec::new(),
             lost: Default::default(),
             made_good: 0,
+            changed: Instant::now(),
             is_following: false,
             is_sampling: false,
         };
@@ -221,8 +226,14 @@ impl Session {
         Ok(caught_up)
     }
 
+    /// Whether nothing needs to be read promptly.
+    pub fn is_steady(&self) -> bool {
+        self.changed.elapsed() >= STEADY_AFTER && !self.gpu.as_ref().is_some_and(GpuCapture::is_busy)
+    }
+
     fn apply_changes(&mut self) -> Result<()> {
         for change in self.resolver.take_changes() {
+            self.changed = Instant::now();
             match (&change, &mut self.gpu) {
                 (Change::Mapped(pid), Some(gpu)) => gpu.watch(*pid, self.resolver.modules(*pid)),
                 (Change::Gone(pid), Some(gpu)) => gpu.forget(*pid),

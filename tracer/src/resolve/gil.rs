@@ -122,7 +122,10 @@ impl Process {
             let wait = &mut open.wait;
             (wait.end, wait.unfinished, wait.waker) =
                 (sleep.end, sleep.unfinished, sleep.waker.or(wait.waker));
-            (wait.holder, wait.stack) = (wait.holder.or(sleep.holder), wait.stack.or(sleep.stack));
+            wait.holder = wait.holder.or(sleep.holder);
+            if wait.stack.is_none() || wait.stack_is_sampled && sleep.stack.is_some() {
+                (wait.stack, wait.stack_is_sampled) = (sleep.stack, sleep.stack_is_sampled);
+            }
             (open.switches, open.takes) = (switches, open.takes || takes);
         } else {
             self.end_gil_wait(shared, tid);

@@ -16,6 +16,8 @@ use crate::target::{Memory, Module};
 
 /// How long a library may go by the names of one of its size that it has replaced.
 const HEADS_INTERVAL_NS: u64 = 200_000_000;
+/// In a process with hundreds of libraries it is longer, to keep the cost down.
+const HEADS_INTERVAL_PER_MODULE_NS: u64 = 20_000_000;
 /// The start of a module, which holds its program headers and its build id.
 const HEAD_BYTES: usize = 1024;
 
@@ -113,7 +115,9 @@ impl Image {
             let length = memory.read_some(Address(module.range().start), &mut head);
             hasher.write(&head[..length]);
         }
-        self.heads_due = Timestamp(clock::now().0 + HEADS_INTERVAL_NS);
+        let interval =
+            HEADS_INTERVAL_NS.max(HEADS_INTERVAL_PER_MODULE_NS * self.space.modules().len() as u64);
+        self.heads_due = Timestamp(clock::now().0 + interval);
         std::mem::replace(&mut self.heads, hasher.finish()) != self.heads
     }
 

@@ -19,7 +19,7 @@ pub struct Resolved {
 }
 
 /// Folds a value into a hash, well enough for the hash to stand in for the values.
-fn mix(hash: u64, value: u64) -> u64 {
+pub fn mix(hash: u64, value: u64) -> u64 {
     let product = u128::from(hash ^ value).wrapping_mul(0x9e37_79b9_7f4a_7c15);
     (product as u64 ^ (product >> 64) as u64).wrapping_add(hash.rotate_left(29))
 }
@@ -39,6 +39,12 @@ impl Process {
         let copy = StackCopy { registers: &raw.head.registers, bytes: raw.bytes, hijacked };
         let mut physical = Vec::with_capacity(64);
         let whole = self.image.space.unwind(copy, &mut shared.unwind_cache, &mut physical);
+        // A sample can fall on any instruction, and each would make a new stack.
+        if let Some(innermost) = physical.first_mut()
+            && let Some(module) = self.image.space.module_at(innermost.code)
+        {
+            innermost.code = shared.symbols.canonical(module, innermost.code);
+        }
 
         let mut key = physical.iter().fold(u64::from(whole), |hash, frame| mix(hash, frame.code));
         for frame in raw.python {

@@ -1,12 +1,12 @@
 //! Turns the pauses of threads into states and classified waits.
 
 use tracer_common::kernel::x86_64::{PAGE_SIZE, is_futex};
-use tracer_common::kernel::{Blocking, Header, Pause, SiteSum, site_slot};
+use tracer_common::kernel::{Blocking, Header, Pause, SITES, SiteSum};
 
 use super::image::Image;
 use super::locks::{Claim, Clues, Futex, HolderField, ended_by_input, kind_of_call};
 use super::process::Process;
-use super::stacks::Resolved;
+use super::stacks::{Resolved, mix};
 use super::{Resolver, Shared, thread_id};
 use crate::capture::RawStack;
 use crate::model::*;
@@ -17,6 +17,9 @@ const TASK_STOPPED_OR_TRACED: u32 = 0x4 | 0x8;
 const MIN_RUNNABLE_NS: u64 = 50_000;
 /// A process's cache of classes starts afresh at this size.
 const MAX_CLASSES: usize = 1 << 14;
+
+/// One in so many waits on a nameless Python object looks for its name again.
+const NAMING_ODDS: u64 = 16;
 
 /// What a wait is for.
 #[derive(Clone, Copy, Debug)]
@@ -42,7 +45,22 @@ pub struct Beginning {
 pub struct Site {
     id: u64,
     pub class: Class,
+    /// Stands for the waits here that have no stack of their own.
     pub stack: Option<StackId>,
+    /// The fading sum of the waits that had one.
+    sampled_ns: u64,
+}
+
+impl Site {
+    /// Several lines can share a site. Each is picked in proportion to the time that it waits, so that
+    /// totals by line come out right.
+    fn sample(&mut self, stack: StackId, span: &std::ops::Range<Timestamp>) {
+        let length = span.end.since(span.start).max(1);
+        self.sampled_ns = (self.sampled_ns - self.sampled_ns / 4).saturating_add(length);
+        if mix(0, span.end.0) % self.sampled_ns < length {
+            self.stack = Some(stack);
+        }
+    }
 }
 
 pub fn thread_state(task_state: u32) -> ThreadState {
@@ -107,11 +125,20 @@ impl Image {
             let before = raw.bytes.get(..futex.wrapping_sub(sp) as usize).and_then(<[u8]>::last_chunk);
             before.map_or(0, |word| u64::from_le_bytes(*word))
         });
-        if let Some(class) = self.classes.get(&(Some(stack.id), key)) {
-            return Some(*class);
+        let known = self.classes.get(&(Some(stack.id), key)).copied();
+        // Its name is read from frames that may be gone by now, so a later wait can have more luck.
+        let has_name =
+            |class: &Class| class.lock.and_then(|id| shared.output.catalog.lock(id)?.name.as_ref()).is_some();
+        if known.is_some_and(|class| {
+            has_name(&class) || !mix(0, raw.head.header.time).is_multiple_of(NAMING_ODDS)
+        }) {
+            return known;
         }
         let (interpreter, memory) = self.interpreter_mut()?;
-        let awaited = interpreter.awaited(memory, Address(futex), raw.bytes, sp, raw.python)?;
+        let awaited = interpreter.awaited(memory, Address(futex), raw.bytes, sp, raw.python);
+        let Some(awaited) = awaited.filter(|awaited| known.is_none() || awaited.name.is_some()) else {
+            return known;
+        };
         let class = self.class_of_object(shared, awaited.kind, awaited.address, awaited.name);
         Some(self.remember(Some(stack.id), key, futex, class))
     }
@@ -222,7 +249,7 @@ impl Resolver {
         let (process, shared) = self.process_of(header);
         // The site is unknown only if the record that introduced it was lost.
         let site =
-            process.thread(Tid(header.tid)).sites[site_slot(sum.site)].filter(|site| site.id == sum.site);
+            process.thread(Tid(header.tid)).sites.iter().flatten().find(|site| site.id == sum.site).copied();
         let class = site.map_or(Class::plain(WaitKind::Other), |site| site.class);
         shared.output.emit(Event::ShortWaits(ShortWaits {
             thread: thread_id(header),
@@ -258,9 +285,13 @@ impl Process {
 
         let thread = self.thread(id.tid);
         // The kernel gives a wait its slot when the wait ends.
-        let slot = &mut thread.sites[site_slot(pause.site)];
-        let recent = stack.or(slot.filter(|site| site.id == pause.site).and_then(|site| site.stack));
-        *slot = Some(Site { id: pause.site, class, stack: recent });
+        let slot = &mut thread.sites[pause.slot as usize % SITES];
+        let new = Site { id: pause.site, class, stack: None, sampled_ns: 0 };
+        let site = slot.insert(Site { class, ..slot.filter(|site| site.id == pause.site).unwrap_or(new) });
+        if let Some(stack) = stack {
+            site.sample(stack, &span);
+        }
+        let (stack_is_sampled, stack) = (stack.is_none() && site.stack.is_some(), stack.or(site.stack));
 
         let waker_stack = thread.waker_stack.take().filter(|(time, _)| time.0 == pause.woken);
         let waker = ThreadId::new(pause.waker_pid, pause.waker_tid);
@@ -282,6 +313,7 @@ impl Process {
             holds_gil: holds_gil(blocking) && class.kind != WaitKind::Gil,
             began_earlier: beginning.is_some_and(|beginning| beginning.earlier.is_some()),
             unfinished,
+            stack_is_sampled,
         };
         shared.had_input |= wait.kind == WaitKind::Io
             && woken

@@ -176,6 +176,11 @@ impl GpuCapture {
     }
 
     /// The process has exited or called exec. Its link stays until its last records have been read.
+    /// Whether a collector is connected, or soon may be.
+    pub fn is_busy(&self) -> bool {
+        !self.links.is_empty() || self.stages.values().any(|stage| !matches!(stage, Stage::Settled))
+    }
+
     pub fn forget(&mut self, pid: Pid) {
         self.stages.remove(&pid);
     }

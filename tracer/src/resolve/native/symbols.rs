@@ -84,6 +84,17 @@ impl Symbols {
         })
     }
 
+    /// One address for all those in a function that get the same frames, because there are no source lines.
+    pub fn canonical(&mut self, module: &Module, address: u64) -> u64 {
+        let Tables { debug_info, functions, .. } = self.tables(module);
+        if debug_info.get_or_init(|| open_debug_info(module)).is_some() {
+            return address;
+        }
+        let functions = functions.get_or_init(|| Table::new(&module.binary, elf::STT_FUNC));
+        let start = functions.start(address.wrapping_sub(module.bias));
+        start.map_or(address, |start| start.wrapping_add(module.bias))
+    }
+
     /// The name of the variable that holds the lock at an address in memory.
     pub fn lock_name(&mut self, module: &Module, address: u64) -> Option<String> {
         let variables =

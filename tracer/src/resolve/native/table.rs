@@ -61,6 +61,12 @@ impl Table {
         Self { debug_file, entries }
     }
 
+    /// Where the symbol that covers an address begins.
+    pub fn start(&self, address: u64) -> Option<u64> {
+        let entry = self.entries[..self.entries.partition_point(|entry| entry.address <= address)].last()?;
+        (address - entry.address < entry.size.into()).then_some(entry.address)
+    }
+
     /// Of several names for one address, it gives the shortest, which is the public one.
     pub fn find<'a>(&'a self, binary: &'a Binary, address: u64) -> Option<Found<'a>> {
         const MAX_ALIASES: usize = 16;

@@ -22,7 +22,22 @@ const UCONTEXT_BP: u64 = 120;
 const UCONTEXT_SP: u64 = 160;
 const UCONTEXT_IP: u64 = 168;
 
-pub type UnwindCache = CacheX86_64;
+/// One of framehop's caches has 509 places, far fewer than torch has return addresses, so each address picks
+/// one of many.
+pub struct UnwindCache(Vec<CacheX86_64>);
+
+impl Default for UnwindCache {
+    fn default() -> Self {
+        Self(std::iter::repeat_with(CacheX86_64::new).take(128).collect())
+    }
+}
+
+impl UnwindCache {
+    fn of(&mut self, address: FrameAddress) -> &mut CacheX86_64 {
+        let index = (address.address() >> 4) as usize % self.0.len();
+        &mut self.0[index]
+    }
+}
 
 /// A stack's memory from the stack pointer up.
 #[derive(Clone, Copy)]
@@ -127,7 +142,7 @@ impl AddressSpace {
             let mut read = |at: u64| {
                 if at.abs_diff(UNKNOWN_BP) < 4096 { Ok(UNKNOWN_BP) } else { stack.word(at).ok_or(()) }
             };
-            match self.unwinder.unwind_frame(address, &mut registers, cache, &mut read) {
+            match self.unwinder.unwind_frame(address, &mut registers, cache.of(address), &mut read) {
                 Ok(Some(UNKNOWN_BP)) => {
                     let Some((caller, is_exact)) = self.caller_without_bp(stack, address, sp) else {
                         return false;

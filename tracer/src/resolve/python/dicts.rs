@@ -1,10 +1,19 @@
 //! Reads dictionaries, and the attributes of instances and modules.
 
+use std::hash::BuildHasher;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+
+use rustc_hash::FxBuildHasher;
+
 use super::layout::{DictKeys, InstanceValues};
 use super::objects::{Objects, flag};
 
 /// Later entries are not seen. `sys.modules` has a few thousand in a large job.
 const MAX_ENTRIES: u64 = 16_384;
+
+/// Where each name was last found. Comparing a key takes a system call, and the same few are looked up for ever.
+static HINTS: [AtomicUsize; 256] = [const { AtomicUsize::new(0) }; 256];
 
 impl Objects<'_> {
     /// A dictionary's keys and values, oldest first.
@@ -46,7 +55,13 @@ impl Objects<'_> {
 
     /// The value whose key is `name`.
     pub fn find(self, entries: &[(u64, u64)], name: &str) -> Option<u64> {
-        entries.iter().find(|(key, _)| self.str_is(*key, name)).map(|(_, value)| *value)
+        let slot = FxBuildHasher.hash_one(name) as usize % HINTS.len();
+        let hint = HINTS[slot].load(Relaxed);
+        let mut likeliest_first = [hint].into_iter().chain(0..entries.len());
+        let found =
+            likeliest_first.find(|at| entries.get(*at).is_some_and(|(key, _)| self.str_is(*key, name)))?;
+        HINTS[slot].store(found, Relaxed);
+        Some(entries[found].1)
     }
 
     /// Joins a table of keys to its values, which lie in the table itself when `values` is zero.

@@ -60,6 +60,7 @@ impl Interpreter {
             names: Default::default(),
             callables: Default::default(),
             environment: Default::default(),
+            without_test: Default::default(),
         }
     }
 }

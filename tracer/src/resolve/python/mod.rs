@@ -58,6 +58,8 @@ pub struct Interpreter {
     callables: Cell<Option<u64>>,
     /// The address of the dictionary behind `os.environ`, once that was found.
     environment: Cell<Option<u64>>,
+    /// A hash of its entries, when they last named no test.
+    without_test: Cell<u64>,
 }
 
 impl Interpreter {
@@ -71,6 +73,7 @@ impl Interpreter {
             names: NameCache::default(),
             callables: self.callables.clone(),
             environment: self.environment.clone(),
+            without_test: self.without_test.clone(),
             ..*self
         }
     }

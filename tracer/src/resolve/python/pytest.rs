@@ -1,5 +1,9 @@
 //! The test that pytest is running.
 
+use std::hash::BuildHasher;
+
+use rustc_hash::FxBuildHasher;
+
 use super::Interpreter;
 use crate::target::Memory;
 
@@ -16,12 +20,21 @@ impl Interpreter {
             let environ = objects.attribute(self.module(objects, "os")?, "environ")?;
             self.environment.set(objects.attribute(environ, "_data"));
         }
-        let mut newest_first = objects.entries(self.environment.get()?).into_iter().rev().take(MOST_SEARCHED);
+        let entries = objects.entries(self.environment.get()?);
+        let contents = FxBuildHasher.hash_one(&entries);
+        if self.without_test.get() == contents {
+            return None;
+        }
         let is_variable = |key: u64| {
             objects.word(key, self.layout.body) == VARIABLE.len() as u64
                 && objects.bytes(key).as_deref() == Some(VARIABLE)
         };
-        let value = objects.bytes(newest_first.find(|(key, _)| is_variable(*key))?.1)?;
+        let Some((_, value)) = entries.iter().rev().take(MOST_SEARCHED).find(|(key, _)| is_variable(*key))
+        else {
+            self.without_test.set(contents);
+            return None;
+        };
+        let value = objects.bytes(*value)?;
         let value = String::from_utf8_lossy(&value);
         let name = PHASES.iter().find_map(|phase| value.strip_suffix(phase))?;
         Some(name.chars().take(1024).collect())

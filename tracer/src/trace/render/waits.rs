@@ -51,6 +51,7 @@ impl Machine {
         self.canvas.flag("holds_gil", wait.holds_gil);
         self.canvas.flag("began_earlier", wait.began_earlier);
         self.canvas.flag("unfinished", wait.unfinished);
+        self.canvas.flag("stack_is_sampled", wait.stack_is_sampled);
         if let (Some(number), WaitKind::Io | WaitKind::Other) = (wait.syscall, wait.kind) {
             self.canvas.annotate("syscall", u32::from(number));
         }

@@ -64,6 +64,7 @@ pub fn wait(thread: ThreadId, kind: WaitKind, start: u64, end: u64) -> Wait {
         stack: Some(STACK),
         holds_gil: false,
         began_earlier: false,
+        stack_is_sampled: false,
         unfinished: false,
     }
 }
