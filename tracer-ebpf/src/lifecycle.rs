@@ -27,7 +27,7 @@ pub fn sched_process_fork(context: BtfTracePointContext) -> u32 {
     let Some(process) = maps::process(creator_pid) else { return 0 };
     let task = Task(sys::address_of(context.arg::<u64>(1) as *const u8));
     let pid = task.pid();
-    if pid != creator_pid && PROCESSES.insert(pid, &*process, 0).is_err() {
+    if pid != creator_pid && PROCESSES.insert(pid, process, 0).is_err() {
         maps::count_loss(Loss::Scheduler);
         return 0;
     }

@@ -36,7 +36,7 @@ pub extern "C" fn list_tasks(context: &TaskContext) -> i32 {
     if maps::process(pid).is_none() && !adopt(task, pid) {
         return 0;
     }
-    let mut record = kernel::Task::default();
+    let mut record: kernel::Task = bytemuck::Zeroable::zeroed();
     record.header = Header { pid, tid: task.tid(), time: sys::now(), ..Header::default() };
     // The count comes first: if it is the same later and the task is off the CPU, all the rest held.
     record.switches = task.switches();

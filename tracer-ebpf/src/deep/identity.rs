@@ -32,26 +32,33 @@ fn key(pid: u32, address: u64) -> LockKey {
 }
 
 #[inline(always)]
-fn entry_or_zero<V: bytemuck::Zeroable>(
+fn entry_or<V>(
     table: &LruHashMap<LockKey, V>,
     key: LockKey,
+    new: impl FnOnce() -> V,
 ) -> Option<&'static mut V> {
     entry(table.get_ptr_mut(key)).or_else(|| {
         // It fails if another thread was first, which is as good.
-        let _ = table.insert(key, V::zeroed(), BPF_NOEXIST as u64);
+        let _ = table.insert(key, new(), BPF_NOEXIST as u64);
         entry(table.get_ptr_mut(key))
     })
 }
 
+/// Plain zeros would be a call of `memset`, whose frame takes the stack past the 512 bytes that Linux 6.1 allows.
+#[inline(always)]
+fn zeros<const COUNT: usize>() -> [u64; COUNT] {
+    [sys::opaque(0); COUNT]
+}
+
 #[inline(always)]
 pub fn state(pid: u32, address: u64) -> Option<&'static mut LockState> {
-    entry_or_zero(&LOCKS, key(pid, address))
+    entry_or(&LOCKS, key(pid, address), || bytemuck::cast(zeros::<{ size_of::<LockState>() / 8 }>()))
 }
 
 /// The lock's serial number, which is the time at which it was first asked for.
 #[inline(never)]
 pub fn serial(pid: u32, address: u64, time: u64) -> u64 {
-    let Some(page) = entry_or_zero(&LOCK_PAGES, key(pid, address & !(PAGE_SIZE - 1))) else { return time };
+    let Some(page) = entry_or(&LOCK_PAGES, key(pid, address & !(PAGE_SIZE - 1)), zeros) else { return time };
     let Some(state) = state(pid, address) else { return time };
     let (word, bit) = (&mut page[(address / WORD_SPAN) as usize % WORDS], 1 << (address / 8 % 64));
     if *word & bit == 0 || state.serial == 0 {
