@@ -7,7 +7,7 @@ use crate::model::{Catalog, Event, InUse};
 impl Thread {
     /// The ids that its events to come may have.
     fn note_ids(&self, used: &mut InUse) {
-        if let Some(beginning) = &self.beginning {
+        for beginning in self.beginning.iter().chain(&self.seen_asleep) {
             used.stacks.insert(beginning.stack.id);
             used.locks.extend(beginning.class.and_then(|class| class.lock));
         }

@@ -27,7 +27,7 @@ pub enum Python {
     /// Look again soon.
     Possible,
     Unsupported,
-    Found(Interpreter),
+    Found(Box<Interpreter>),
 }
 
 pub struct Image {
@@ -90,7 +90,7 @@ impl Image {
             Python::Unsupported => Python::Unsupported,
             Python::Found(interpreter) => {
                 shared.changes.push(Change::Python(child, interpreter.runtime()));
-                Python::Found(interpreter.forked())
+                Python::Found(Box::new(interpreter.forked()))
             }
         };
         Self {

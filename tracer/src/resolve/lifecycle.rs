@@ -106,6 +106,7 @@ impl Resolver {
             // A thread other than the main one takes over the main one's id.
             if birth.creator_tid != id.tid.0 {
                 old.remove_thread(&mut self.shared, Tid(birth.creator_tid), time);
+                self.shared.changes.push(Change::Exited(id.pid));
             }
         }
         let info = model::Process { name: name(&birth.name), ..process::describe(id.pid, parent, time) };

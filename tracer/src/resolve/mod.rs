@@ -42,7 +42,7 @@ pub enum Change {
     Python(Pid, Runtime),
     /// Its program ended, by an exit or an exec.
     Gone(Pid),
-    /// Follows `Gone` when no other program takes its place.
+    /// Follows `Gone` when the thread that its probes hang on is gone too, as after an exec by another thread.
     Exited(Pid),
     /// A timed function left by a jump, and will return to this address.
     Landing(Pid, Address),

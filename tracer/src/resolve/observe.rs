@@ -9,7 +9,7 @@ use super::process::Process;
 use super::waits::{Beginning, Class, thread_state};
 use super::{Resolver, thread_id};
 use crate::capture::RawStack;
-use crate::model::{Address, Event, StackId, ThreadId, ThreadState, Timestamp};
+use crate::model::{Address, Event, StackId, ThreadId, ThreadState, Tid, Timestamp};
 use crate::target::Memory;
 
 /// A thread's stack and lock, copied while it was off the CPU.
@@ -120,6 +120,7 @@ impl Resolver {
         });
         let beginning =
             Beginning { time: Timestamp(task.header.time), stack, class: wait, earlier: Some(*blocking) };
+        process.thread(Tid(task.header.tid)).seen_asleep = Some(Beginning { earlier: None, ..beginning });
         Observed {
             id: thread_id(&task.header),
             stack: stack.id,

@@ -34,6 +34,8 @@ pub struct Thread {
     local_tid: u32,
     /// The start of the wait that it is in.
     pub beginning: Option<Beginning>,
+    /// What the last snapshot read of it, and when.
+    pub seen_asleep: Option<Beginning>,
     pub waker_stack: Option<(Timestamp, StackId)>,
     /// Mirrors the kernel's sums, to say what each one is a sum of.
     pub sites: [Option<Site>; SITES],

@@ -278,8 +278,11 @@ impl Process {
         let beginning = self.thread(id.tid).beginning.take_if(|beginning| beginning.time == span.start);
         let blocking =
             beginning.as_ref().and_then(|beginning| beginning.earlier.as_ref()).unwrap_or(&pause.blocking);
-        let stack = beginning.map(|beginning| beginning.stack);
-        let class = beginning.and_then(|beginning| beginning.class);
+        // A snapshot has a stack for a wait that got none, and Python frames for one that began before those were found.
+        let seen = self.thread(id.tid).seen_asleep.take_if(|seen| seen.time < span.end);
+        let best = seen.filter(|seen| seen.time > span.start && seen.class.is_some()).or(beginning);
+        let stack = best.map(|best| best.stack);
+        let class = best.and_then(|best| best.class);
         let class = class.unwrap_or_else(|| self.image.classify(shared, blocking, stack));
         let stack = stack.map(|stack| stack.id);
 

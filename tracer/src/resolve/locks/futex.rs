@@ -20,6 +20,7 @@ const HAS_WAITERS: u32 = 0x8000_0000;
 const MAX_TID: u32 = 1 << 22;
 /// The word of a glibc or Rust mutex that has waiters.
 const CONTENDED: u32 = 2;
+const MUSL_CONTENDED: u32 = HAS_WAITERS | libc::EBUSY as u32;
 /// The word of a C++ static's guard while it is being initialized and has waiters.
 const GUARD_CONTENDED: u32 = 0x10100;
 /// The newest glibc has a join wait on a state of the thread, where older ones wait on its tid.
@@ -138,6 +139,13 @@ fn looks_like_mutex(blocking: &Blocking) -> bool {
     (1..MAX_TID).contains(&owner) && (1..MAX_TID).contains(&users) && kind < 0x400
 }
 
+/// A plain one has a constant in its word. A recursive or error-checking one has its holder there.
+fn looks_like_musl_mutex(blocking: &Blocking) -> bool {
+    let (kind, value, waiters) = (blocking.lock[1] & !PRIVATE, blocking.args[2] as u32, word(blocking, 4));
+    let is_typed = (1..16).contains(&kind) && (1..MAX_TID).contains(&(value & TID_MASK));
+    (kind == 0 && value == MUSL_CONTENDED || is_typed) && (1..MAX_TID).contains(&waiters)
+}
+
 impl Futex {
     pub fn identify(blocking: &Blocking, clues: Clues) -> Self {
         let [futex, operation, value, _] = blocking.args;
@@ -150,6 +158,13 @@ impl Futex {
         match (command, value, named) {
             (LOCK_PI | LOCK_PI2, ..) => found(WaitKind::Mutex, HolderField::Tid(0)),
             _ if is_robust && looks_like_mutex(blocking) => found(WaitKind::Mutex, HolderField::Tid(0)),
+            // musl has no unwind tables, so only the shape shows its mutex. The type lies before the word.
+            (WAIT, HAS_WAITERS.., _)
+                if !clues.in_glibc && futex % 8 == 4 && looks_like_musl_mutex(blocking) =>
+            {
+                let holder = if value == MUSL_CONTENDED { HolderField::None } else { HolderField::Tid(0) };
+                Self { kind: WaitKind::Mutex, address: Address(futex - 4), holder }
+            }
             _ if clues.names("lll_lock_wait_private") => found(WaitKind::Mutex, HolderField::MaybePthread),
             // A condvar takes its mutex back in this way before it returns.
             (WAIT, CONTENDED, Some(WaitKind::Condvar))

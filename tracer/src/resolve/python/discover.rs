@@ -21,7 +21,7 @@ pub enum Discovery {
     NotReady,
     /// One line for the user.
     Unsupported(String),
-    Found(Interpreter),
+    Found(Box<Interpreter>),
 }
 
 /// The first word of `_Py_DebugOffsets`. The third says whether the build is free-threaded.
@@ -119,7 +119,7 @@ fn examine(memory: &Memory, module: &Module) -> Discovery {
         text.and_then(|text| text.split(' ').next().map(str::to_owned)).unwrap_or(name)
     };
     let version = if free_threaded { number + "t" } else { number };
-    Discovery::Found(Interpreter::at(version, layout, module.range(), [runtime, state, gil]))
+    Discovery::Found(Box::new(Interpreter::at(version, layout, module.range(), [runtime, state, gil])))
 }
 
 fn unsupported(which: &str) -> Discovery {

@@ -38,7 +38,7 @@ fn discover(pid: u32) -> (Memory, Discovery) {
 
 fn interpreter(pid: u32) -> (Memory, Interpreter) {
     match discover(pid) {
-        (memory, Discovery::Found(interpreter)) => (memory, interpreter),
+        (memory, Discovery::Found(interpreter)) => (memory, *interpreter),
         (_, other) => panic!("{other:?}"),
     }
 }
