@@ -15,7 +15,8 @@ from pathlib import Path
 
 def load_profiler(folder, releases_gil):
     source, library = Path(__file__).with_name("profiler.c"), Path(folder, "profiler.so")
-    subprocess.run(["cc", "-g", "-D_GNU_SOURCE", "-shared", "-fPIC", "-pthread", source, "-o", library], check=True)
+    flags = ["-g", "-D_GNU_SOURCE", "-shared", "-fPIC", "-pthread"]
+    subprocess.run(["cc", *flags, source, "-o", library], check=True)
     # The whole fix. With pybind11 it is py::call_guard<py::gil_scoped_release>().
     return ctypes.CDLL(str(library)) if releases_gil else ctypes.PyDLL(str(library))
 

@@ -99,7 +99,9 @@ fn a_closed_pipe_is_no_failure_and_a_merge_shows_progress() {
     for line in lines {
         let (_, writer) = std::io::pipe().unwrap();
         let output = tracer().command().args(line).stdout(writer).output().unwrap();
-        assert!(output.status.success() && output.stderr.is_empty(), "{line:?}: {output:?}");
+        let is_quiet =
+            String::from_utf8_lossy(&output.stderr).lines().all(|line| line.contains("overlaps no other"));
+        assert!(output.status.success() && is_quiet, "{line:?}: {output:?}");
     }
 
     let merge = Process::on_terminal(

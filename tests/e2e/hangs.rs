@@ -126,7 +126,8 @@ fn the_locks_of_the_oldest_glibc() {
     let (scratch, at) = (Scratch::new(), sysroot.display());
     let flags = format!(
         "--sysroot={at} -B{at}/usr/lib64 -L{at}/usr/lib64 -L{at}/lib64 -Wl,-rpath,{at}/lib64 \
-         -Wl,--dynamic-linker={at}/lib64/ld-linux-x86-64.so.2 -Wl,--no-as-needed -ldl"
+         -Wl,--dynamic-linker={at}/lib64/ld-linux-x86-64.so.2 -Wl,--no-as-needed -ldl \
+         -idirafter /usr/include -idirafter /usr/include/x86_64-linux-gnu"
     );
     let build = |source| scratch.program(source, &flags.split(' ').collect::<Vec<_>>());
     let modes =
@@ -345,7 +346,7 @@ fn dump_explains_a_bad_pid() {
 }
 
 fn check_cases(python: &Path, arguments: &[&str]) {
-    let mut command = Command::new(python);
+    let mut command = Command::new("/usr/bin/python3.11");
     command
         .arg(repository("tests/tools/check-cases"))
         .arg(TRACER)

@@ -87,7 +87,7 @@ fn a_merge_that_fails_loses_no_file() {
     let (link, new) = (scratch.path("link"), scratch.path("new"));
     std::os::unix::fs::symlink(&trace, &link).unwrap();
     for (input, output, reason) in [
-        (&trace, &link, "link is one of the inputs"),
+        (&trace, &link, "link would destroy"),
         (&text, &trace, "text is not a trace"),
         (&text, &new, "text is not a trace"),
         (&trace, &scratch.path("no/folder"), "create its folder"),

@@ -74,12 +74,12 @@ impl Traced {
         assert_eq!(self.report["processes"][0]["python"], version["VERSION ".len()..]);
 
         let (naps, holders) = self.naps_and_holders();
-        let in_python = |name| format!("{name}  (workload.py:{})", line(name));
+        let in_python = |name| format!("{name} (workload.py:{})", line(name));
         let expected = [
-            "nap  (bridge.c:5)",
+            "nap (bridge.c:5)",
             &in_python("inner"),
             &in_python("middle"),
-            "call_back  (bridge.c:9)",
+            "call_back (bridge.c:9)",
             &in_python("outer"),
         ];
         assert!(!naps.is_empty(), "{}", *self.recording);
@@ -203,7 +203,7 @@ fn an_unknown_version_gets_one_message_and_the_native_trace() {
     let output = format!("{}{}", traced.recording.stdout, traced.recording.stderr);
     assert_eq!(output.matches("Python 3.99 is not supported").count(), 1, "{output}");
     assert_eq!(traced.report["processes"][0]["python"], Value::Null);
-    assert_eq!(traced.naps_and_holders().0[0], ["nap  (bridge.c:5)", "call_back  (bridge.c:9)"]);
+    assert_eq!(traced.naps_and_holders().0[0], ["nap (bridge.c:5)", "call_back (bridge.c:9)"]);
 }
 
 #[test]

@@ -137,7 +137,7 @@ fn an_ordinary_user_gets_the_deadlock_of_an_orphan_and_a_trace() {
     for phrase in ["watching for hangs only", NOTICE, "holds the GIL", "poll_result", "complete_future"] {
         assert!(finished.assert_status(DEADLOCK).stderr.contains(phrase), "no {phrase:?} in {finished}");
     }
-    assert_no_faults(&user.path("trace"));
+    assert_no_faults(user.path("trace"));
     assert!(
         query_value::<u32>(&user.path("trace"), "select count(*) from slice where category = 'finding'") > 0
     );

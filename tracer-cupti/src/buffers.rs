@@ -194,8 +194,8 @@ impl Writer {
 
 fn text(functions: &Functions, name: Name) -> &'static [u8] {
     match name {
-        // SAFETY: CUPTI keeps a kernel's name until it is finalized, which no delivery outlasts.
         Name::Pointer(address) => {
+            // SAFETY: CUPTI keeps a kernel's name until it is finalized, which no delivery outlasts.
             unsafe { CStr::from_ptr(ptr::with_exposed_provenance(address as usize)) }.to_bytes()
         }
         Name::Api { domain, id } => functions.api_name(domain, id).map_or(b"CUDA call", CStr::to_bytes),

@@ -246,10 +246,9 @@ impl Cupti for Library {
 
     fn force_flush(&mut self) -> bool {
         let before = buffers::tally().completed;
+        let flag = CUpti_ActivityFlag::CUPTI_ACTIVITY_FLAG_FLUSH_FORCED as u32;
         // SAFETY: the callbacks are registered.
-        buffers::as_forced(|| {
-            _ = unsafe { (self.functions.flush)(CUpti_ActivityFlag::CUPTI_ACTIVITY_FLAG_FLUSH_FORCED as u32) }
-        });
+        buffers::as_forced(|| _ = unsafe { (self.functions.flush)(flag) });
         let after = buffers::tally();
         after.completed != before || !after.has_buffers_out()
     }

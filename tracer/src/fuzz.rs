@@ -30,7 +30,7 @@ fn report(path: &Path) {
     }
     let report = analysis.report(&catalog);
     assert!(!report::text(&report).contains('\x1b'));
-    report::json(&report);
+    report::json(&report, io::sink()).expect("no I/O");
     export::flamegraph(&export::wait_stacks(&report, &catalog, false), &mut io::sink()).expect("no I/O");
 }
 

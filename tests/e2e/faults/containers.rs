@@ -35,11 +35,12 @@ fn a_confined_target_in_its_own_pid_mount_and_user_namespaces() {
     order(&mut job, &["confine"]);
     let running = recording(pid, &EVERY_PROBE);
     order(&mut job, &["work", "count 3", "deadlock"]);
-    let report = running.finish().assert_status(DEADLOCK).assert_no_faults().report();
+    let ended = running.finish();
+    let report = ended.assert_status(DEADLOCK).assert_no_faults().report();
     order(&mut job, &["work"]);
     assert_ledger(&report, pid);
     assert_eq!(named(&report, "probes", "counted")["calls"], 3);
-    assert!(named(&report, "probes", "cuStreamSynchronize")["calls"].as_u64() > Some(10));
+    assert_syncs(&ended);
     let ids = assert_deadlock(&report);
     assert_eq!(fs::read_to_string(format!("/proc/{pid}/task/{}/comm", ids[1])).unwrap(), "forward\n");
     assert_eq!(assert_deadlock(&tracer().dump(pid, &[]).report()), ids);

@@ -31,7 +31,9 @@ fn an_exec_from_another_thread_is_followed() {
     let Some(()) = root() else { return };
     let mut job = Process::ready(&mut steady());
     let running = recording(job.pid(), &EVERY_PROBE);
-    order(&mut job, &["count 2", "exec", "work", "count 3", "deadlock"]);
+    order(&mut job, &["count 2", "exec", "work"]);
+    catch_up(&running);
+    order(&mut job, &["count 3", "deadlock"]);
     let report = running.finish().assert_status(DEADLOCK).assert_no_faults().report();
     assert_eq!(assert_deadlock(&report)[0], u64::from(job.pid()));
     assert_eq!(named(&report, "probes", "counted")["calls"], 5);

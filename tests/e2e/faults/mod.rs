@@ -136,6 +136,13 @@ fn assert_ledger(report: &Value, pid: u32) {
     assert_eq!(ledger["waiters"][0]["site"]["function"], "keep_ledger", "{ledger}");
 }
 
+#[track_caller]
+fn assert_syncs(recording: &Recording) {
+    let syncs: u64 =
+        query_value(&recording.trace, "select count(*) from slice where name = 'cuStreamSynchronize'");
+    assert!(syncs >= 10, "{syncs}");
+}
+
 /// The report shows the deadlock of `steady.c`. Returns its pid and its two tids.
 #[track_caller]
 fn assert_deadlock(report: &Value) -> [u64; 3] {

@@ -29,7 +29,6 @@ fn linux_6_1_loads_every_program_and_diagnoses_deadlocks() {
     assert_eq!(assert_deadlock(dump), ids);
     assert_ledger(attach, ids[0] as u32);
     assert_eq!(named(attach, "probes", "counted")["calls"], 5);
-    assert!(named(attach, "probes", "cuStreamSynchronize")["calls"].as_u64() > Some(10));
     assert!(named(attach, "locks", "ledger_mutex")["holds"].as_u64() > Some(10));
     assert_eq!(list(attach, "processes").len(), 4);
     assert!(pipe["findings"][0].to_string().contains("pipe"), "{pipe}");

@@ -77,7 +77,7 @@ fn two_tracers_each_count_every_call_once() {
     for (ended, status, calls) in [(first, 0, 5), (second, DEADLOCK, 9)] {
         let report = ended.assert_status(status).assert_no_faults().report();
         assert_eq!(named(&report, "probes", "counted")["calls"], calls);
-        assert!(named(&report, "probes", "cuStreamSynchronize")["calls"].as_u64() > Some(10));
+        assert_syncs(&ended);
         assert_ledger(&report, job.pid());
     }
     assert_eq!(patched_bytes(job.pid()), 0);

@@ -304,7 +304,7 @@ def static_guard():
 
 
 def stop_the_world():
-    """A collection waits for a thread that is blocked, still attached, on a mutex that the collector holds."""
+    """A collection waits for a thread that blocks, still attached, on a mutex that the collector holds."""
     attached = ctypes.PyDLL(sys.argv[3])
     attached.lock_state()
     blocked = start(attached.lock_state)

@@ -27,6 +27,8 @@ const TICK: Duration = Duration::from_millis(20);
 const STEADY_TICK: Duration = Duration::from_millis(125);
 /// A tracer that is killed loses no more of its trace than this.
 const FLUSH_INTERVAL: Duration = Duration::from_millis(500);
+/// A job that has made no progress for this long is looked at more closely.
+const QUIET_AFTER: Duration = Duration::from_millis(500);
 /// How long the last diagnosis may hold up the end of a recording.
 const LAST_LOOK: Duration = Duration::from_millis(250);
 /// Long enough for a wait that has just begun to count as a stall.
@@ -97,7 +99,11 @@ impl Recorder {
             let diagnosis = self.watchdog.examine(&mut self.session, LOOK_BEFORE_INJECTING)?;
             self.session.gpu.iter_mut().for_each(|gpu| gpu.clear_for_injection(&diagnosis));
         }
-        let deadlocks = if self.has_deferred { Vec::new() } else { self.watchdog.step(&mut self.session)? };
+        let deadlocks = if self.has_deferred {
+            Vec::new()
+        } else {
+            self.watchdog.step(&mut self.session, self.progress.quiet_for() >= QUIET_AFTER)?
+        };
         self.deliver()?;
         self.forget()?;
         self.progress.tick(clock::now(), self.watchdog.snapshot(), self.session.resolver.take_input());

@@ -201,7 +201,9 @@ mod tests {
     #[test]
     fn a_pause_of_the_tracer_is_no_stall() {
         let mut progress = Progress::default();
-        [0, 3_600_000].into_iter().for_each(|ms| progress.tick(at(ms * MS), &Snapshot::default(), false));
+        for time in [at(0), at(3_600_000 * MS)] {
+            progress.tick(time, &Snapshot { time, ..Snapshot::default() }, false);
+        }
         assert_eq!(progress.quiet_for(), Duration::from_secs(1));
     }
 }

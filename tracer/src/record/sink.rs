@@ -30,7 +30,7 @@ pub struct Stream {
 impl Stream {
     fn write(&mut self, write: impl FnOnce(&mut Writer<File>) -> io::Result<()>) {
         if let Ok(Err(error)) = self.writer.as_mut().map(write) {
-            say(format_args!("the trace ends here: {error}"));
+            say(format_args!("the trace ends here: {WRITE_FAILED}: {error}"));
             self.writer = Err(error).context(WRITE_FAILED);
         }
     }

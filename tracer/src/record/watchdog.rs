@@ -60,26 +60,27 @@ impl Watchdog {
                 self.returned.insert(call.thread, call.end);
             }
             Event::ThreadExit { thread, .. } => _ = self.returned.remove(thread),
-            Event::Gpu(work) => match self.unfinished.get(&work.pid) {
-                Some(old) if work.start >= old.start => {
-                    if !work.unfinished && (work.device, work.stream) == (old.device, old.stream) {
-                        self.unfinished.remove(&work.pid);
-                    }
+            Event::Gpu(work) => {
+                let older = self.unfinished.get(&work.pid).filter(|old| work.start >= old.start);
+                let follows = older.map(|old| (work.device, work.stream) == (old.device, old.stream));
+                match (work.unfinished, follows) {
+                    (true, None) => drop(self.unfinished.insert(work.pid, work.clone())),
+                    (false, Some(true)) => drop(self.unfinished.remove(&work.pid)),
+                    _ => {}
                 }
-                _ if work.unfinished => drop(self.unfinished.insert(work.pid, work.clone())),
-                _ => {}
-            },
+            }
             _ => {}
         }
     }
 
     /// Takes a snapshot if one is due, and returns the deadlocks that it newly confirms.
-    pub fn step(&mut self, session: &mut Session) -> Result<Vec<Finding>> {
+    /// In a job that `is_quiet`, threads that poll are read too: a signal may end it before the next look.
+    pub fn step(&mut self, session: &mut Session, is_quiet: bool) -> Result<Vec<Finding>> {
         let start = Instant::now();
         if start < self.due {
             return Ok(Vec::new());
         }
-        self.look(session, self.effort)?;
+        self.look(session, if is_quiet { Effort::Thorough } else { self.effort })?;
         let forecast = deadlock::forecast(&self.snapshot, CONFIRM_AFTER);
         let is_new_suspicion = forecast != Verdict::Ok && self.effort == Effort::Glance;
         let cost = if is_new_suspicion { Duration::ZERO } else { start.elapsed() };
@@ -116,7 +117,9 @@ impl Watchdog {
         let (snapshot, tests, earlier) = (self.snapshot.clone(), self.tests.clone(), self.diagnose());
         let mut diagnosis = self.watch(session, patience)?;
         // A runner signals the whole process group, so the job may be gone before it can be looked at.
-        let is_dying = snapshot.processes.iter().any(|process| self.snapshot.process(process.pid).is_none());
+        let shows =
+            |pid| self.snapshot.threads.iter().any(|thread| thread.id.pid == pid && !thread.stack.is_empty());
+        let is_dying = snapshot.processes.iter().any(|process| !shows(process.pid));
         if matches!(cause, Interrupt::Signal(_)) && is_dying && earlier.verdict >= diagnosis.verdict {
             (self.snapshot, self.tests, diagnosis) = (snapshot, tests, earlier);
         }

@@ -54,7 +54,8 @@ fn each_budget_holds_up_to_its_limit_and_no_further() {
 fn a_regression_must_be_large_both_in_percent_and_in_time() {
     let gates = Gates { baseline: Some((job([100, 1, 400]).end(1000 * MS), 20.0)), ..Gates::default() };
     for (after, expected) in [
-        ([120, 4, 400], Outcome::Passed),
+        ([120, 1, 400], Outcome::Passed),
+        ([100, 4, 400], Outcome::Passed),
         ([121, 1, 400], Outcome::Failed),
         ([100, 9, 400], Outcome::Failed),
         ([100, 1, 490], Outcome::Failed),
