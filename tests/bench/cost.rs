@@ -6,7 +6,7 @@ use std::os::fd::{FromRawFd, OwnedFd};
 use std::time::Duration;
 
 use crate::Bench;
-use crate::figures::{seconds, show};
+use crate::figures::{seconds, show, show_rounds};
 use crate::workloads::{Training, Workload};
 
 const WARM_UP: Duration = Duration::from_secs(20);
@@ -83,7 +83,6 @@ pub fn torch(bench: &Bench) {
         let per_minute = bytes / 1e6 * 60.0 / WINDOW.as_secs_f64();
         [(own + bpf) / job * 100.0, own / job * 100.0, bpf / job * 100.0, start, stop, memory, per_minute]
     };
-    let rounds: Vec<_> = (0..bench.rounds).map(measure).collect();
     let rows = [
         ("tracer and BPF CPU, of the job's", "%"),
         ("  the tracer", "%"),
@@ -93,9 +92,7 @@ pub fn torch(bench: &Bench) {
         ("peak resident memory", "MB"),
         ("trace size", "MB/min"),
     ];
-    for (index, (what, unit)) in rows.into_iter().enumerate() {
-        show(what, rounds.iter().map(|round| round[index]), unit);
-    }
+    show_rounds(rows, (0..bench.rounds).map(measure));
 }
 
 pub fn soak(bench: &Bench) {

@@ -13,6 +13,14 @@ pub fn show(what: &str, values: impl IntoIterator<Item = f64>, unit: &str) {
     println!("{what:<58} {median:>9.2} {unit:<10} ({least:.2} to {most:.2})");
 }
 
+/// The same for several figures that each round gives together. `rows` has their names and units.
+pub fn show_rounds<const N: usize>(rows: [(&str, &str); N], rounds: impl Iterator<Item = [f64; N]>) {
+    let rounds: Vec<_> = rounds.collect();
+    for (index, (what, unit)) in rows.into_iter().enumerate() {
+        show(what, rounds.iter().map(|round| round[index]), unit);
+    }
+}
+
 pub fn seconds(work: impl FnOnce()) -> f64 {
     let start = Instant::now();
     work();

@@ -3,6 +3,7 @@
 mod cost;
 mod dump;
 mod figures;
+mod gpu;
 mod overhead;
 mod scale;
 mod tools;
@@ -22,13 +23,14 @@ pub struct Bench {
 
 type Section = (&'static str, fn(&Bench));
 
-const SECTIONS: [Section; 8] = [
+const SECTIONS: [Section; 9] = [
     ("loops", overhead::loops),
     ("deep", overhead::deep),
     ("torch", overhead::torch),
     ("cost", cost::torch),
     ("dump", dump::all),
     ("pipeline", scale::pipeline),
+    ("gpu", gpu::flood),
     ("files", scale::files),
     ("soak", cost::soak),
 ];

@@ -6,7 +6,7 @@ use tracer_tests::{Process, Recording, wait_until};
 
 use crate::Bench;
 use crate::cost::{cpu_ns, megabytes};
-use crate::figures::{seconds, show};
+use crate::figures::{seconds, show, show_rounds};
 use crate::workloads::{Loop, Workload};
 
 /// A wait that is reported by itself is three events: the wait, and a change of state at each end.
@@ -38,14 +38,9 @@ pub fn pipeline(bench: &Bench) {
             report["lost_events"].as_f64().expect("a count"),
         ]
     };
-    let rounds: Vec<_> = (0..bench.rounds).map(round).collect();
-    for (index, (what, unit)) in
-        [("waits offered", "thousand/s"), ("events for each second of CPU", "million"), ("lost", "events")]
-            .into_iter()
-            .enumerate()
-    {
-        show(what, rounds.iter().map(|round| round[index]), unit);
-    }
+    let rows =
+        [("waits offered", "thousand/s"), ("events for each second of CPU", "million"), ("lost", "events")];
+    show_rounds(rows, (0..bench.rounds).map(round));
 }
 
 /// Seconds and peak megabytes.

@@ -207,3 +207,19 @@ fn traces_real_torch_training_from_train_loop_down_into_libtorch() {
     assert_eq!([workers, gil, holders, samples].concat().concat(), ["2", "1", "1", "1"]);
     assert!(recording.stdout.contains("the GIL") && recording.stdout.contains("metrics"), "{}", *recording);
 }
+
+#[test]
+fn sampled_stacks_share_out_the_time_of_lines_that_look_alike() {
+    let Some(()) = root() else { return };
+    let scratch = Scratch::new();
+    let program = scratch.program("tests/programs/host/two_lines.c", &[]);
+    let run = crate::tracer().run(&[], &Command::new(program)).finish();
+    let measured: f64 = run.assert_status(0).stdout.trim().parse().unwrap();
+    let share: f64 = query_value(
+        &run.trace,
+        "select 1.0 * sum(dur * (extract_arg(arg_set_id, 'debug.stack') glob '*long_line*')) / sum(dur)
+         from slice where extract_arg(arg_set_id, 'debug.stack_is_sampled')",
+    );
+    // By count, or by the first wait that a budget allows, it would be a half or less.
+    assert!((share - measured).abs() < 0.2, "{share} against {measured}");
+}

@@ -32,6 +32,16 @@ pub fn is_filling(backlog: u64) -> bool {
     backlog > RING_BYTES as u64 / 8
 }
 
+/// Whether detail must give way, so that the small records, which carry the totals, still fit.
+#[inline(always)]
+pub fn must_shed(backlog: u64) -> bool {
+    let must = backlog > RING_BYTES as u64 / 4 * 3;
+    if must {
+        maps::count_loss(Loss::Stack);
+    }
+    must
+}
+
 #[inline(always)]
 pub fn send_bytes(bytes: &[u8], delivery: Delivery) -> bool {
     RING.output::<[u8]>(bytes, delivery as u64).is_ok()

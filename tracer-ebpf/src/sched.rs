@@ -132,7 +132,7 @@ fn enter_cpu(thread: &mut ThreadState, time: u64) {
     }
     let length = time.saturating_sub(start);
     let report = if thread.pause.blocking.state == 0 {
-        length >= LONG_PREEMPTION_NS
+        length >= LONG_PREEMPTION_NS && !ring::must_shed(ring::backlog())
     } else {
         deep::after_sleep(&mut thread.held, thread.pause.blocking.args[0], time);
         !sum_if_short(thread, start, time)
@@ -154,9 +154,9 @@ fn sum_if_short(thread: &mut ThreadState, start: u64, end: u64) -> bool {
     thread.tags[slot] = (site >> 32) as u32;
     let sum = &mut thread.sites[slot];
     sum.was_long = (length >= if on_lock { NOTABLE_LOCK_WAIT_NS } else { NOTABLE_WAIT_NS }) as u32;
-    let stands_out = sum.site != site || length >= LONG_WAIT_NS || thread.has_stack != 0;
     // Only a record of its own names a lock's holder.
-    if stands_out || on_lock && budget::lock_record(&mut thread.budgets, end) {
+    let stands_out = length >= LONG_WAIT_NS || on_lock && budget::lock_record(&mut thread.budgets, end);
+    if sum.site != site || thread.has_stack != 0 || stands_out && !ring::must_shed(ring::backlog()) {
         send_sum(header, sum);
         sum.site = site;
         return false;

@@ -70,12 +70,11 @@ pub fn gil_state(python: &Runtime) -> GilState {
     GilState { holder: python.gil_holder(&User), switches: python.gil_switches(&User) }
 }
 
-/// Completes and sends the record. Stacks give way when the tracer falls behind, so that the small
-/// records, which carry the totals, still fit.
+/// Completes and sends the record.
 #[inline(never)]
 pub fn send(buffer: &mut Buffer, thread: &mut ThreadState, kind: u32, time: u64, detail: u64) -> bool {
     let backlog = ring::backlog();
-    if backlog > RING_BYTES as u64 / 4 * 3 {
+    if ring::must_shed(backlog) {
         return false;
     }
     let Some(process) = maps::process(thread.pause.header.pid) else { return false };

@@ -22,6 +22,21 @@ fn an_overflow_is_counted_and_what_it_hid_is_found_again() {
 }
 
 #[test]
+fn a_full_ring_costs_detail_and_keeps_the_totals() {
+    let Some(()) = root() else { return };
+    let mut job = Process::ready(&mut steady());
+    let running = recording(job.pid(), &[]);
+    order(&mut job, &["count 5"]);
+    running.process.signal(Signal::SIGSTOP);
+    order(&mut job, &[FLOOD, "count 200"]);
+    running.process.signal(Signal::SIGCONT);
+    catch_up(&running);
+    let report = running.interrupt().assert_status(0).report();
+    assert_eq!(named(&report, "threads", "listener")["waits"]["sleep"], 205);
+    assert!(has_notice(&report, "fell behind"), "{}", report["notices"]);
+}
+
+#[test]
 fn an_exit_that_an_overflow_hid_still_ends_the_recording() {
     let Some(()) = root() else { return };
     let mut job = Process::ready(&mut steady());

@@ -65,8 +65,10 @@ pub enum Loss {
     Scheduler,
     Sample,
     Probe,
+    /// Detail that was left out to keep room for the totals.
+    Stack,
 }
 
 impl Loss {
-    pub const ALL: [Self; 3] = [Self::Scheduler, Self::Sample, Self::Probe];
+    pub const ALL: [Self; 4] = [Self::Scheduler, Self::Sample, Self::Probe, Self::Stack];
 }

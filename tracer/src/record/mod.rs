@@ -1,5 +1,6 @@
 //! Runs the pipeline on a live job: from the kernel, through the resolver, into the trace and the analyses.
 
+mod probing;
 mod progress;
 mod session;
 mod sink;

@@ -8,13 +8,13 @@ use anyhow::Result;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tracer_common::kernel::{Loss, Task};
 
+use super::probing::Probing;
 use super::say;
 use crate::capture::gpu::GpuCapture;
-use crate::capture::probes::{ProbeOptions, Probes};
+use crate::capture::probes::ProbeOptions;
 use crate::capture::{Kernel, Observer, ProcScan, clock};
-use crate::model::{Event, Notice, Pid, Recording, Source};
+use crate::model::{Event, Pid, Recording, Source};
 use crate::resolve::{Change, Resolver};
-use crate::target::identity;
 
 /// 99 samples a second do not fall in step with the job's own timers, as 100 would.
 pub const SAMPLE_PERIOD: Duration = Duration::from_nanos(1_000_000_000 / 99);
@@ -24,6 +24,9 @@ const MAX_PUMP_NS: u64 = 200_000_000;
 
 /// A job counts as steady once it has started no process and loaded no library for this long.
 const STEADY_AFTER: Duration = Duration::from_secs(2);
+
+const SHEDDING: &str = "The tracer fell behind, and for a while took no stacks and summed long waits too. \
+    Totals are whole unless events were lost.";
 
 const WITHOUT_BPF: &str = "Without BPF only hangs are diagnosed, from /proc: there are no wait times, CPU samples \
     or probes, a running thread shows only its Python frames, native stacks can be cut, and no deadlock on a \
@@ -35,10 +38,7 @@ pub struct Session {
     /// Set it before any process is added.
     pub gpu: Option<GpuCapture>,
     /// Missing for a mere snapshot, and without BPF.
-    probes: Option<Probes>,
-    is_deep: bool,
-    /// With `--deep`, the interpreters whose locks are not probed yet.
-    starting_pythons: Vec<Pid>,
+    probing: Option<Probing>,
     lost: [u64; Loss::ALL.len()],
     /// How many of the scheduler's records had been lost when births and exits were last made good.
     made_good: u64,
@@ -83,7 +83,7 @@ impl Session {
 
     fn without_bpf(scan: ProcScan, cause: &anyhow::Error) -> Self {
         let mut session = Self::with(Box::new(scan), None);
-        session.notice(Source::Scheduler, format!("{WITHOUT_BPF}. The cause: {cause:#}."));
+        session.resolver.notice(Source::Scheduler, format!("{WITHOUT_BPF}. The cause: {cause:#}."));
         session
     }
 
@@ -96,9 +96,7 @@ impl Session {
             observer,
             resolver: Resolver::default(),
             gpu: None,
-            probes: probes.map(Probes::new),
-            is_deep,
-            starting_pythons: Vec::new(),
+            probing: probes.map(Probing::new),
             lost: Default::default(),
             made_good: 0,
             changed: Instant::now(),
@@ -117,10 +115,6 @@ impl Session {
             is_deep,
         }));
         session
-    }
-
-    fn notice(&mut self, source: Source, text: String) {
-        self.resolver.emit(Event::Notice(Notice { time: clock::now(), source, text }));
     }
 
     /// Does nothing without BPF.
@@ -154,8 +148,8 @@ impl Session {
     /// It will search `library_path`, and its command names `files`.
     pub fn await_exec(&mut self, pid: Pid, library_path: Option<&OsStr>, files: &[PathBuf]) -> Result<()> {
         let Some(kernel) = self.observer.kernel() else { return self.observer.add_process(pid) };
-        if let Some(probes) = &mut self.probes {
-            probes.expect(kernel, pid, library_path, files);
+        if let Some(probing) = &mut self.probing {
+            probing.probes.expect(kernel, pid, library_path, files);
         }
         self.apply_changes()?;
         self.resolver.ignore_until_exec(pid);
@@ -218,7 +212,7 @@ impl Session {
         }
         self.apply_changes()?;
         for text in self.observer.take_problems() {
-            self.notice(Source::Threads, text);
+            self.resolver.notice(Source::Threads, text);
         }
         if let Some(gpu) = &mut self.gpu {
             gpu.drain(&mut |event| self.resolver.emit(event));
@@ -232,7 +226,8 @@ impl Session {
     }
 
     fn apply_changes(&mut self) -> Result<()> {
-        for change in self.resolver.take_changes() {
+        let changes = self.resolver.take_changes();
+        for &change in &changes {
             self.changed = Instant::now();
             match (&change, &mut self.gpu) {
                 (Change::Mapped(pid), Some(gpu)) => gpu.watch(*pid, self.resolver.modules(*pid)),
@@ -242,47 +237,11 @@ impl Session {
             if let Change::Python(pid, runtime) = change {
                 self.in_kernel(|kernel| kernel.set_python(pid, runtime))?;
             }
-            self.follow_with_probes(change);
         }
-        self.probe_python_locks();
-        self.hear_probes();
+        if let (Some(probing), Some(kernel)) = (&mut self.probing, self.observer.kernel()) {
+            probing.follow(&changes, kernel, &mut self.resolver);
+        }
         Ok(())
-    }
-
-    fn follow_with_probes(&mut self, change: Change) {
-        let (Some(probes), Some(kernel)) = (&mut self.probes, self.observer.kernel()) else { return };
-        match change {
-            Change::Mapped(pid) => probes.watch(kernel, pid, self.resolver.modules(pid)),
-            // Python loads libraries just before it calls them, which leaves no time to probe them then.
-            Change::Python(pid, _) => {
-                let library_path = identity::environment(pid)("LD_LIBRARY_PATH");
-                probes.expect(kernel, pid, library_path.as_deref().map(OsStr::new), &[]);
-                self.starting_pythons.extend(self.is_deep.then_some(pid));
-            }
-            Change::Landing(pid, address) => {
-                probes.watch_landing(kernel, pid, self.resolver.modules(pid), address)
-            }
-            Change::Gone(pid) => self.starting_pythons.retain(|starting| *starting != pid),
-            Change::Exited(pid) => probes.forget(pid),
-        }
-    }
-
-    fn probe_python_locks(&mut self) {
-        let (Some(probes), Some(kernel)) = (&mut self.probes, self.observer.kernel()) else { return };
-        self.starting_pythons.retain(|pid| {
-            let methods = self.resolver.python_lock_methods(*pid);
-            probes.watch_python(kernel, *pid, self.resolver.modules(*pid), &methods);
-            methods.is_empty()
-        });
-    }
-
-    fn hear_probes(&mut self) {
-        let Some(probes) = &mut self.probes else { return };
-        probes.leave_rewritten_files();
-        self.resolver.learn_functions(probes.functions());
-        for text in probes.take_problems() {
-            self.notice(Source::Probes, text);
-        }
     }
 
     pub fn count_losses(&mut self) {
@@ -290,12 +249,14 @@ impl Session {
         for (loss, counted) in Loss::ALL.into_iter().zip(&mut self.lost) {
             let source = match loss {
                 Loss::Scheduler => Source::Scheduler,
-                Loss::Sample => Source::Samples,
+                Loss::Sample | Loss::Stack => Source::Samples,
                 Loss::Probe => Source::Probes,
             };
             let count = kernel.lost(loss).saturating_sub(*counted);
-            if count > 0 {
-                *counted += count;
+            *counted += count;
+            if count > 0 && matches!(loss, Loss::Stack) {
+                self.resolver.notice(source, SHEDDING.to_owned());
+            } else if count > 0 {
                 self.resolver.emit(Event::Lost { time: clock::now(), source, count });
             }
         }
@@ -309,12 +270,13 @@ impl Session {
             kernel.release_threads()
         })?;
         let time = clock::now();
-        self.hear_probes();
-        let mut probes = self.probes.take();
+        // What is still in the ring must not lead to new probes.
+        let probing = self.probing.take();
         while !self.pump()? {}
-        probes.iter_mut().for_each(Probes::stop);
-        self.probes = probes;
-        self.hear_probes();
+        if let Some(mut probing) = probing {
+            probing.probes.stop();
+            probing.tell(&mut self.resolver);
+        }
         let locks = self.in_kernel(Kernel::locks)?;
         self.resolver.total_holds(locks);
         if let Some(mut gpu) = self.gpu.take() {

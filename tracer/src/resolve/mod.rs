@@ -30,7 +30,7 @@ use self::process::Process;
 #[cfg(feature = "fuzzing")]
 pub use self::python::fuzz::fuzz_python;
 pub use self::snapshot::{Camera, Effort};
-use crate::capture::{RawStack, Record};
+use crate::capture::{RawStack, Record, clock};
 use crate::model::*;
 use crate::target::{Module, ModuleCache};
 
@@ -92,6 +92,10 @@ impl Resolver {
             Event::Notice(notice) => output.notice(notice),
             event => output.emit(event),
         }
+    }
+
+    pub fn notice(&mut self, source: Source, text: String) {
+        self.shared.output.notice(Notice { time: clock::now(), source, text });
     }
 
     /// Hands over the events made since the last call.

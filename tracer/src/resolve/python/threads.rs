@@ -1,5 +1,6 @@
 //! The interpreter's threads, and the names that `threading` gave them.
 
+use rustc_hash::FxHashSet;
 use tracer_common::python::Peek;
 
 use super::Interpreter;
@@ -32,8 +33,9 @@ impl Interpreter {
     /// The addresses of the thread states, newest first.
     pub(super) fn thread_states(&self, memory: &Memory) -> impl Iterator<Item = u64> {
         let newest = memory.u64(self.runtime.threads_head);
+        let mut seen = FxHashSet::default();
         std::iter::successors(Some(newest), |state| Some(self.runtime.next_thread(memory, *state)))
-            .take_while(|state| *state != 0)
+            .take_while(move |state| *state != 0 && seen.insert(*state))
             .take(MAX_THREADS)
     }
 }
