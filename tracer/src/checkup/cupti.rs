@@ -13,7 +13,8 @@ use crate::launch::Environment;
 const DEVICES: [&str; 2] = ["/dev/nvidiactl", "/dev/dxg"];
 
 pub fn check(environment: &Environment) -> Outcome {
-    let has_driver = DEVICES.iter().any(|device| Path::new(device).exists());
+    // libcuda creates the node when it runs as root, even with no driver behind it.
+    let has_driver = DEVICES.iter().any(|device| fs::File::open(device).is_ok());
     match (find(environment), has_driver) {
         (Some(file), true) => {
             (Grade::Ok, format!("{}. `tracer doctor --gpu` tries it on the GPU", file.display()))

@@ -52,7 +52,11 @@ pub fn fold(stack: &[Frame]) -> Vec<Line> {
 fn entry_point<'a>(noise: &'a [Frame], caller: &Frame) -> Option<&'a Frame> {
     match caller.origin {
         Origin::Python => noise.iter().rfind(|frame| frame.origin == Origin::Python),
-        _ => noise.last().filter(|frame| frame.origin == Origin::Interpreter),
+        _ => {
+            // A callback comes in through the glue of ctypes, whose names say nothing.
+            let mut inwards = noise.iter().rev().take_while(|frame| frame.origin == Origin::Interpreter);
+            inwards.clone().find(|frame| frame.function.starts_with("Py")).or(inwards.next())
+        }
     }
 }
 
@@ -79,6 +83,7 @@ mod tests {
         let native =
             "futex libc.so, take_gil python, PyGILState_Ensure python, done a.c:1, start_thread libc.so";
         assert_eq!(folded(native), "PyGILState_Ensure, done");
+        assert_eq!(folded(&native.replace(" done", " closure python, done")), "PyGILState_Ensure, done");
         let queue = "futex libc.so, wait /lib/python3.9/threading.py:1, get /lib/python3.9/queue.py:2";
         assert_eq!(folded(&format!("{queue}, _PyEval python, work a.py:3")), "get, work");
         assert_eq!(folded(queue), "wait, get");
