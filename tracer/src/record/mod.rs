@@ -87,7 +87,11 @@ impl Recorder {
     /// It sleeps little past the time `until` of the recording. Returns the deadlocks that have just been confirmed.
     pub fn step(&mut self, signals: impl AsFd, until: Option<Duration>) -> Result<Vec<Finding>> {
         let left = until.map_or(STEADY_TICK, |until| until.saturating_sub(self.elapsed()));
-        let tick = if self.session.is_steady() { left.clamp(TICK, STEADY_TICK) } else { TICK };
+        let tick = match &self.session.gpu {
+            Some(gpu) if gpu.is_behind() => Duration::ZERO,
+            _ if self.session.is_steady() => left.clamp(TICK, STEADY_TICK),
+            _ => TICK,
+        };
         let ring = self.session.observer.kernel().map(|kernel| (*kernel).as_fd());
         let mut sources: Vec<_> =
             ring.into_iter().chain([signals.as_fd()]).map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();

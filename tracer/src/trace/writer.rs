@@ -1,6 +1,8 @@
 //! Streams events into a trace file.
 
 use std::io::{self, Write};
+use std::sync::Arc;
+use std::thread::{self, JoinHandle};
 
 use super::batch::Encoder;
 use super::container::{self, Envelope};
@@ -17,6 +19,8 @@ pub struct Writer<W> {
     ready: Vec<u8>,
     events: Encoder,
     renderer: Renderer,
+    /// Only a flood fills a batch between two flushes. It is compressed on the side, while the next one is drawn.
+    compressing: Option<JoinHandle<io::Result<Envelope>>>,
 }
 
 impl<W: Write> Writer<W> {
@@ -24,7 +28,7 @@ impl<W: Write> Writer<W> {
     pub fn new(out: W) -> Self {
         let mut ready = Vec::new();
         container::append(&Envelope::header(container::FORMAT), &mut ready);
-        Self { out, ready, events: Encoder::default(), renderer: Renderer::default() }
+        Self { out, ready, events: Encoder::default(), renderer: Renderer::default(), compressing: None }
     }
 
     /// Adds an event, which `catalog` has learned already.
@@ -50,8 +54,19 @@ impl<W: Write> Writer<W> {
         if self.events.bytes() >= at_least {
             container::append(&Envelope::private(self.events.take()?), &mut self.ready);
         }
-        if self.renderer.bytes() >= at_least {
-            container::append(&Envelope::packets(&self.renderer.take())?, &mut self.ready);
+        let is_due = self.renderer.bytes() >= at_least;
+        if let Some(compressing) = self.compressing.take_if(|_| is_due || at_least < BATCH) {
+            let envelope = compressing.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
+            container::append(&envelope, &mut self.ready);
+        }
+        if is_due {
+            let packets = Arc::new(self.renderer.take());
+            let shared = Arc::clone(&packets);
+            let spawn = || thread::Builder::new().spawn(move || Envelope::packets(&shared)).ok();
+            self.compressing = (at_least >= BATCH).then(spawn).flatten();
+            if self.compressing.is_none() {
+                container::append(&Envelope::packets(&packets)?, &mut self.ready);
+            }
         }
         // After a failure, a later call goes on from the very byte: a gap would spoil the whole file.
         while !self.ready.is_empty() {

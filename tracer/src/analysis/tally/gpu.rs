@@ -17,6 +17,8 @@ const SETTLE_NS: u64 = 5_000_000_000;
 const MOST_PENDING: usize = 1 << 17;
 /// Correlation ids count up, so their low bits index the most recent launches.
 const LAUNCH_MASK: u32 = (1 << 19) - 1;
+/// Neighbours are kept in one block, which is then still in the cache.
+const BLOCK: u32 = 16;
 /// The launches of so many processes are kept after their exit.
 const REMEMBERED_PROCESSES: usize = 8;
 
@@ -57,8 +59,8 @@ impl Device {
 
 #[derive(Default)]
 struct Timeline {
-    /// The start, end and correlation id of work that is not yet accounted for.
-    pending: BinaryHeap<Reverse<(Timestamp, Timestamp, u32)>>,
+    /// Work that is not yet accounted for.
+    pending: Pending,
     busy_until: Option<Timestamp>,
     busy_ns: u64,
     idle_ns: u64,
@@ -66,10 +68,57 @@ struct Timeline {
     gaps: Gaps,
 }
 
+/// The thread that made each of a process's latest launches.
+#[derive(Default)]
+struct Launches(FxHashMap<u32, Block>);
+
+type Block = [Option<(u32, Tid)>; BLOCK as usize];
+
+impl Launches {
+    fn insert(&mut self, id: u32, tid: Tid) {
+        self.0.entry((id & LAUNCH_MASK) / BLOCK).or_default()[(id % BLOCK) as usize] = Some((id, tid));
+    }
+
+    fn get(&self, id: u32) -> Option<Tid> {
+        let (known, tid) = self.0.get(&((id & LAUNCH_MASK) / BLOCK))?[(id % BLOCK) as usize]?;
+        (known == id).then_some(tid)
+    }
+}
+
+/// The start, end and correlation id of a piece of work.
+type Piece = (Timestamp, Timestamp, u32);
+
+/// Gives work back in order. Most of it comes in order, and is spared the heap.
+#[derive(Default)]
+struct Pending {
+    in_order: VecDeque<Piece>,
+    late: BinaryHeap<Reverse<Piece>>,
+}
+
+impl Pending {
+    fn push(&mut self, piece: Piece) {
+        if self.in_order.back().is_none_or(|last| *last <= piece) {
+            self.in_order.push_back(piece);
+        } else {
+            self.late.push(Reverse(piece));
+        }
+    }
+
+    /// The earliest piece, if it began by `horizon` or too many are waiting.
+    fn pop(&mut self, horizon: Timestamp) -> Option<Piece> {
+        let late = self.late.peek().map(|late| late.0);
+        let first = self.in_order.front().copied().into_iter().chain(late).min()?;
+        if first.0 > horizon && self.in_order.len() + self.late.len() <= MOST_PENDING {
+            return None;
+        }
+        if late == Some(first) { self.late.pop().map(|late| late.0) } else { self.in_order.pop_front() }
+    }
+}
+
 /// What is known of the host's side.
 #[derive(Default)]
 struct Host {
-    launches: FxHashMap<Pid, FxHashMap<u32, (u32, Tid)>>,
+    launches: FxHashMap<Pid, Launches>,
     /// The last processes to have exited with launches, whose work may still be on its way.
     exited: VecDeque<Pid>,
     /// When records were lost, or the collector had something to say such as that it gave way.
@@ -79,15 +128,11 @@ struct Host {
 impl Timeline {
     /// Accounts for the work that began by `horizon`, and the gap before each piece.
     fn settle(&mut self, horizon: Timestamp, pid: Pid, host: &Host, history: &History) {
-        while let Some(&Reverse((start, end, correlation))) = self.pending.peek()
-            && (start <= horizon || self.pending.len() > MOST_PENDING)
-        {
-            self.pending.pop();
+        while let Some((start, end, correlation)) = self.pending.pop(horizon) {
             let until = self.busy_until.unwrap_or(start);
             if start > until && host.outages.range(until..start).next().is_none() {
-                let launch = host.launches.get(&pid).and_then(|all| all.get(&(correlation & LAUNCH_MASK)));
                 self.launcher =
-                    launch.filter(|launch| launch.0 == correlation).map(|launch| launch.1).or(self.launcher);
+                    host.launches.get(&pid).and_then(|all| all.get(correlation)).or(self.launcher);
                 let thread = ThreadId { pid, tid: self.launcher.unwrap_or(Tid(pid.0)) };
                 add(&mut self.idle_ns, start.since(until));
                 self.gaps.blame(thread, until, start, history);
@@ -112,7 +157,7 @@ impl Gpus {
             Event::Gpu(work) => {
                 self.count(work);
                 let timeline = self.timelines.entry((work.pid, work.device)).or_default();
-                timeline.pending.push(Reverse((work.start, work.end, work.correlation)));
+                timeline.pending.push((work.start, work.end, work.correlation));
                 timeline.settle(
                     Timestamp(work.start.0.saturating_sub(SETTLE_NS)),
                     work.pid,
@@ -122,11 +167,7 @@ impl Gpus {
             }
             Event::Call(call) => {
                 if let Some(id) = call.correlation {
-                    self.host
-                        .launches
-                        .entry(call.thread.pid)
-                        .or_default()
-                        .insert(id & LAUNCH_MASK, (id, call.thread.tid));
+                    self.host.launches.entry(call.thread.pid).or_default().insert(id, call.thread.tid);
                 }
             }
             Event::ThreadExit { thread: ThreadId { pid, tid }, .. }

@@ -11,7 +11,7 @@ use anyhow::{Result, ensure};
 use memmap2::MmapRaw;
 use nix::fcntl::{FcntlArg, fcntl};
 use nix::sys::statfs::{TMPFS_MAGIC, fstatfs};
-use tracer_common::gpu::{MAGIC, MAX_FRAME_WORDS, RING_WORDS, Shared, Status};
+use tracer_common::gpu::{MAGIC, MAX_FRAME_WORDS, Shared, Status};
 
 use super::namespace::Namespaces;
 use super::reason::Reason;
@@ -146,26 +146,28 @@ impl Link {
     }
 
     /// Hands on at most one ring's worth of records, and returns whether that was all.
-    pub fn drain(&mut self, emit: &mut dyn FnMut(Event)) -> bool {
+    pub fn drain(&mut self, most_words: usize, emit: &mut dyn FnMut(Event)) -> bool {
         if !self.is_served() {
             return true;
         }
         let shared = self.mapping.shared();
         self.translator.namespaces.refresh();
         let (mut words, mut lost) = (0, 0);
-        while words <= RING_WORDS
+        while words <= most_words
             && let Some(frame) = shared.ring.pop(&mut self.frame)
         {
             words += frame.len() + 1;
             lost += self.translator.frame(frame, emit);
         }
-        self.translator.emit_unfinished(emit);
+        if words <= most_words {
+            self.translator.emit_unfinished(emit);
+        }
         let dropped = shared.reply.dropped.load(Relaxed).clamp(self.dropped, u64::from(u32::MAX));
         let count = lost + dropped - std::mem::replace(&mut self.dropped, dropped);
         if count > 0 {
             emit(Event::Lost { time: clock::now(), source: Source::Gpu, count });
         }
-        words <= RING_WORDS
+        words <= most_words
     }
 
     /// Why the collector is not recording, once, with the time from which data is missing.

@@ -23,7 +23,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use procfs::process::StatFlags;
 use tracer_common::gpu::{
-    CUPTI_VARIABLE, DESCRIPTOR_MARK, DESCRIPTOR_SYMBOL, LIBRARY_STEM, RENDEZVOUS_VARIABLE,
+    CUPTI_VARIABLE, DESCRIPTOR_MARK, DESCRIPTOR_SYMBOL, LIBRARY_STEM, RENDEZVOUS_VARIABLE, RING_WORDS,
 };
 
 use self::inject::Injection;
@@ -36,6 +36,9 @@ use super::clock;
 use crate::launch::Environment;
 use crate::model::{Address, Diagnosis, Event, Notice, Pid, Source, Timestamp};
 use crate::target::{Memory, Module};
+
+/// So much of a ring is read at a time, that its events are still in the cache when they are written.
+const BATCH_WORDS: usize = 1 << 14;
 
 /// How long the collectors get to answer a request. A stopped process never does.
 const ANSWER_PATIENCE: Duration = Duration::from_secs(3);
@@ -76,6 +79,7 @@ pub struct GpuCapture {
     /// The processes in which the driver was seen without a collector.
     bare: BTreeSet<Pid>,
     saved: u64,
+    is_behind: bool,
 }
 
 impl GpuCapture {
@@ -91,6 +95,7 @@ impl GpuCapture {
             said: Vec::new(),
             bare: BTreeSet::new(),
             saved: 0,
+            is_behind: false,
         }
     }
 
@@ -175,12 +180,17 @@ impl GpuCapture {
         }
     }
 
-    /// The process has exited or called exec. Its link stays until its last records have been read.
+    /// Whether the last `drain` left records for the next.
+    pub fn is_behind(&self) -> bool {
+        self.is_behind
+    }
+
     /// Whether a collector is connected, or soon may be.
     pub fn is_busy(&self) -> bool {
         !self.links.is_empty() || self.stages.values().any(|stage| !matches!(stage, Stage::Settled))
     }
 
+    /// The process has exited or called exec. Its link stays until its last records have been read.
     pub fn forget(&mut self, pid: Pid) {
         self.stages.remove(&pid);
     }
@@ -195,7 +205,7 @@ impl GpuCapture {
             });
             self.stages.insert(pid, stage);
         }
-        self.read_links(emit);
+        self.read_links(BATCH_WORDS, emit);
     }
 
     /// Whether a collector has been asked for a session and has not yet said how that went.
@@ -215,8 +225,8 @@ impl GpuCapture {
         self.accept_offers(emit);
         self.rendezvous = None;
         self.links.iter_mut().for_each(Link::request_stop);
-        self.await_answers(|capture| capture.read_links(emit));
-        self.read_links(emit);
+        self.await_answers(|capture| capture.read_links(RING_WORDS, emit));
+        self.read_links(RING_WORDS, emit);
         let silent =
             self.links.drain(..).find(|link| !link.has_answered()).map(|link| Reason::NoAnswer(link.pid()));
         let injecting = self
@@ -287,16 +297,18 @@ impl GpuCapture {
         }
     }
 
-    fn read_links(&mut self, emit: &mut dyn FnMut(Event)) {
+    fn read_links(&mut self, most_words: usize, emit: &mut dyn FnMut(Event)) {
+        self.is_behind = false;
         for mut link in mem::take(&mut self.links) {
             let is_open = link.is_open();
-            let read_all = link.drain(&mut |event| {
+            let read_all = link.drain(most_words, &mut |event| {
                 self.saved += u64::from(matches!(event, Event::Gpu(_)));
                 emit(event);
             });
             if let Some((time, reason)) = link.news() {
                 self.say(time, reason, emit);
             }
+            self.is_behind |= !read_all;
             if is_open || !read_all {
                 self.links.push(link);
             }

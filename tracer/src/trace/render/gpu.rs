@@ -8,8 +8,10 @@ use super::row::{Nesting, Row};
 use crate::model::{Call, CallSource, Catalog, GpuWork, GpuWorkKind, Operator, Pid, Place, Timestamp};
 use crate::trace::proto::Value;
 
-/// At least this many of the latest correlation numbers are remembered, and at most twice as many.
-const LAUNCHES: usize = 1 << 16;
+/// Correlation numbers count up, so neighbours are kept in one block, which is then still in the cache.
+const BLOCK: u32 = 16;
+/// At least this many of the latest blocks are remembered, and at most twice as many.
+const BLOCKS: usize = 1 << 14;
 
 #[derive(Default)]
 pub struct GpuRows {
@@ -126,8 +128,8 @@ impl Machine {
 /// launch ever starts it. The launch starts all of those and one more, from which later work branches.
 #[derive(Default)]
 pub struct Launches {
-    recent: FxHashMap<(Pid, u32), Launch>,
-    older: FxHashMap<(Pid, u32), Launch>,
+    recent: FxHashMap<(Pid, u32), [Launch; BLOCK as usize]>,
+    older: FxHashMap<(Pid, u32), [Launch; BLOCK as usize]>,
     /// Small numbers for processes, to fit in a flow's id.
     processes: FxHashMap<Pid, u64>,
 }
@@ -163,7 +165,7 @@ impl Launches {
     }
 
     fn entry(&mut self, pid: Pid, correlation: u32) -> (&mut Launch, impl Fn(u16) -> u64 + use<>) {
-        if self.recent.len() >= LAUNCHES {
+        if self.recent.len() >= BLOCKS {
             std::mem::swap(&mut self.recent, &mut self.older);
             self.recent.clear();
         }
@@ -171,9 +173,9 @@ impl Launches {
         let process = *self.processes.entry(pid).or_insert(count);
         // The top bit sets these apart from other flows, whose ids are those of tracks.
         let base = 1 << 63 | process << 48 | u64::from(correlation);
-        let key = (pid, correlation);
-        let launch =
+        let key = (pid, correlation / BLOCK);
+        let block =
             self.recent.entry(key).or_insert_with(|| self.older.get(&key).copied().unwrap_or_default());
-        (launch, move |number| base | u64::from(number) << 32)
+        (&mut block[(correlation % BLOCK) as usize], move |number| base | u64::from(number) << 32)
     }
 }
