@@ -16,7 +16,6 @@ use std::time::Duration;
 use std::{env, process};
 
 use nix::fcntl::{FcntlArg, SealFlag, fcntl};
-use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::mman::{self, MapFlags, MmapAdvise, ProtFlags};
 use nix::sys::socket::{
     self, AddressFamily, ControlMessage, MsgFlags, SockFlag, SockType, UnixAddr, sockopt,
@@ -50,8 +49,13 @@ impl Channel {
     }
 
     pub fn create() -> Option<&'static Self> {
-        let flags = MFdFlags::MFD_CLOEXEC | MFdFlags::MFD_ALLOW_SEALING;
-        let file = File::from(memfd_create(c"tracer-gpu-ring", flags).ok()?);
+        let flags = libc::MFD_CLOEXEC | libc::MFD_ALLOW_SEALING;
+        // SAFETY: the name is a C string, and a descriptor that the call returns is ours alone. glibc has a
+        // wrapper only from 2.27.
+        let file = unsafe {
+            let descriptor = libc::syscall(libc::SYS_memfd_create, c"tracer-gpu-ring".as_ptr(), flags);
+            (descriptor >= 0).then(|| File::from_raw_fd(descriptor as i32))?
+        };
         // Growing a file past this limit raises SIGXFSZ.
         let (file_size_limit, _) =
             nix::sys::resource::getrlimit(nix::sys::resource::Resource::RLIMIT_FSIZE).ok()?;
