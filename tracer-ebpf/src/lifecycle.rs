@@ -90,6 +90,7 @@ pub fn sched_process_exit(_: BtfTracePointContext) -> u32 {
 
 #[inline(always)]
 fn send_sums(thread: &mut ThreadState) {
+    sched::catch_up(thread, Task::current(), sys::now());
     let header = ring::header(kind::TALLY, thread, sys::now());
     for sum in &mut thread.sites {
         sched::send_sum(header, sum);

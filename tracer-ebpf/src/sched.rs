@@ -33,16 +33,22 @@ pub fn sched_switch(context: BtfTracePointContext) -> u32 {
     0
 }
 
+/// Ends a pause of the current thread that is still open, because the hook does not run at every switch.
+/// The thread's CPU time tells when it came back.
+#[inline(always)]
+pub fn catch_up(thread: &mut ThreadState, task: Task, time: u64) {
+    let cpu_ns = task.cpu_ns();
+    if thread.pause.start != 0 {
+        enter_cpu(thread, time.saturating_sub(cpu_ns.wrapping_sub(thread.cpu_ns)).max(thread.pause.start));
+    }
+    thread.cpu_ns = cpu_ns;
+}
+
 #[inline(always)]
 fn leave_cpu(thread: &mut ThreadState, preempted: bool) {
     let time = sys::now();
     let task = Task::current();
-    let cpu_ns = task.cpu_ns();
-    if thread.pause.start != 0 {
-        // The hook does not run at every switch. The thread's CPU time tells when it came back.
-        enter_cpu(thread, time.saturating_sub(cpu_ns.wrapping_sub(thread.cpu_ns)).max(thread.pause.start));
-    }
-    thread.cpu_ns = cpu_ns;
+    catch_up(thread, task, time);
     let state = if preempted { 0 } else { task.state() };
     thread.pause.start = time;
     thread.pause.blocking.state = state;
