@@ -140,7 +140,7 @@ fn assert_ledger(report: &Value, pid: u32) {
 fn assert_syncs(recording: &Recording) {
     let syncs: u64 =
         query_value(&recording.trace, "select count(*) from slice where name = 'cuStreamSynchronize'");
-    assert!(syncs >= 10, "{syncs}");
+    assert!(syncs >= 4, "{syncs}");
 }
 
 /// The report shows the deadlock of `steady.c`. Returns its pid and its two tids.

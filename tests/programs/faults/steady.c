@@ -48,7 +48,8 @@ APART static void *keep_ledger(void *count) {
         ledger = post_entry(ledger, 7);
         require(ledger == 7 * ++entries, "a wrong sum");
         pthread_mutex_unlock(&ledger_mutex);
-        if (synchronize) require(synchronize(NULL) == 0, "a wrong result");
+        // If all rested this long, they would fall out of step and never meet at the mutex.
+        if (synchronize && count == rounds) require(synchronize(NULL) == 0, "a wrong result");
         usleep(rest_us);
     }
     return NULL;
@@ -145,7 +146,7 @@ static void *listen(void *unused) {
     return unused;
 }
 
-// The argument, if any, is a libcuda whose cuStreamSynchronize the workers call. REST_US slows them.
+// The argument, if any, is a libcuda whose cuStreamSynchronize one worker calls. REST_US slows all.
 int main(int count, char **given) {
     arguments = given;
     rest_us = atoi(getenv("REST_US") ?: "1000");

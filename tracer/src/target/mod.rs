@@ -3,6 +3,7 @@
 //! All of it is untrusted input, so every read is bounded and may fail.
 
 mod binary;
+mod damage;
 pub mod identity;
 mod maps;
 mod memory;
@@ -11,6 +12,7 @@ mod search;
 mod truncation;
 
 pub use binary::{Binary, FileId, Symbol};
+pub use damage::survive;
 pub use maps::{Module, ModuleCache, live_proc_dir};
 pub use memory::Memory;
 pub use names::{demangle, is_glibc};

@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 
 use super::table::{Table, debug_file};
 use crate::model::{Frame, Origin};
-use crate::target::{Binary, Module, demangle, is_glibc};
+use crate::target::{Binary, Module, demangle, is_glibc, survive};
 
 /// No lock type is larger, so a variable of this size is the lock itself.
 const LARGEST_LOCK: u64 = 64;
@@ -71,9 +71,9 @@ impl Symbols {
         let address = address.wrapping_sub(module.bias);
         frames.entry(address).or_insert_with(|| {
             let debug_info = debug_info.get_or_init(|| open_debug_info(module)).as_ref();
-            if let Some(symbol) = debug_info
-                .and_then(|info| info.find_sym(address, &FindSymOpts::CodeInfoAndInlined).ok()?.ok())
-            {
+            if let Some(symbol) = debug_info.and_then(|info| {
+                survive(|| info.find_sym(address, &FindSymOpts::CodeInfoAndInlined))?.ok()?.ok()
+            }) {
                 let inlined = symbol.inlined.iter().rev().map(|call| (&*call.name, call.code_info.as_ref()));
                 let all = inlined.chain([(symbol.name, symbol.code_info.as_deref())]);
                 return all.map(|(name, source)| frame(module, demangle(name), source)).collect();
@@ -111,7 +111,7 @@ fn open_debug_info(module: &Module) -> Option<ElfResolver> {
     let elf = module.binary.elf().filter(|_| origin(module) == Origin::Native)?;
     let is_linked = elf.gnu_debuglink().ok().flatten().is_some();
     let has_any = elf.has_debug_symbols() || is_linked || debug_file(&module.binary).is_some();
-    has_any.then(|| ElfResolver::open(module.binary.path()).ok())?
+    has_any.then(|| survive(|| ElfResolver::open(module.binary.path()))?.ok())?
 }
 
 fn starts_with_any(text: &str, prefixes: &[&str]) -> bool {

@@ -10,7 +10,7 @@ use tracer_common::kernel::x86_64::Registers;
 
 use super::frame_pointer;
 use crate::capture::UNKNOWN_BP;
-use crate::target::{Binary, Module};
+use crate::target::{Binary, Module, survive};
 
 const MAX_FRAMES: usize = 512;
 /// How many words past its known size a frame of variable size is searched for its end.
@@ -106,7 +106,7 @@ impl AddressSpace {
             changed = true;
         }
         for new in modules.iter().filter(|module| !is_in(module, &self.modules)) {
-            self.unwinder.add_module(unwind_tables(new));
+            survive(|| self.unwinder.add_module(unwind_tables(new)));
             changed = true;
         }
         self.ranges = modules.iter().map(Module::range).collect();
@@ -116,6 +116,10 @@ impl AddressSpace {
 
     /// Fills `frames`, innermost first. Returns whether it reached the outermost one.
     pub fn unwind(&self, stack: StackCopy, cache: &mut UnwindCache, frames: &mut Vec<PhysicalFrame>) -> bool {
+        survive(|| self.walk(stack, cache, frames)).unwrap_or(false)
+    }
+
+    fn walk(&self, stack: StackCopy, cache: &mut UnwindCache, frames: &mut Vec<PhysicalFrame>) -> bool {
         let Registers { ip, sp, bp, .. } = *stack.registers;
         let mut registers = UnwindRegsX86_64::new(ip, sp, bp);
         let mut address = FrameAddress::from_instruction_pointer(ip);
