@@ -26,8 +26,8 @@ pub struct Merge {
 impl Merge {
     pub fn execute(self) -> Result<u8> {
         let shown = self.output.display();
-        outputs::spare(&self.output, &self.traces.iter().map(PathBuf::as_path).collect::<Vec<_>>())?;
-        let output = outputs::open_trace(&Caller::detect()?, &self.output)?;
+        let inputs: Vec<_> = self.traces.iter().map(PathBuf::as_path).collect();
+        let output = outputs::open_trace(&Caller::detect()?, &self.output, &inputs)?;
         let merge = trace::Merge::survey(&self.traces, self.progress("reading"))?;
         merge.warnings().iter().for_each(|warning| say(format_args!("{warning}")));
         let file = output.begin()?;

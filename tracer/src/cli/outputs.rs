@@ -38,7 +38,7 @@ impl Destination {
 }
 
 /// Refuses an output that is one of the `inputs`.
-pub fn spare(output: &Path, inputs: &[&Path]) -> Result<()> {
+fn spare(output: &Path, inputs: &[&Path]) -> Result<()> {
     let identity =
         |path: &Path| path.metadata().ok().filter(|it| it.is_file()).map(|it| (it.dev(), it.ino()));
     let is_input =
@@ -51,7 +51,8 @@ pub fn spare(output: &Path, inputs: &[&Path]) -> Result<()> {
     Ok(())
 }
 
-pub fn open_trace(caller: &Caller, path: &Path) -> Result<Output> {
+pub fn open_trace(caller: &Caller, path: &Path, inputs: &[&Path]) -> Result<Output> {
+    spare(path, inputs)?;
     ensure!(
         !(Output::means_stdout(path) && io::stdout().is_terminal()),
         "a trace is not text: give -o a file, or redirect stdout"

@@ -85,8 +85,7 @@ impl RecordingFlags {
         let open = |path: Option<&Path>| {
             Destination::open(caller, path.map(|path| expand(path, &values)).as_deref(), &inputs)
         };
-        outputs::spare(&trace_path, &inputs)?;
-        let trace = Some(outputs::open_trace(caller, &trace_path)?);
+        let trace = Some(outputs::open_trace(caller, &trace_path, &inputs)?);
         let (ci, json) = (self.ci.open(caller, &self.budgets, open)?, open(self.json.as_deref())?);
         let on_stdout = usize::from(Output::means_stdout(&trace_path)) + usize::from(json.is_stdout());
         Ok(Results { stdout_is_taken: ci.takes_stdout(on_stdout)?, trace_path, trace, json, ci })

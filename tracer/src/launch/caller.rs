@@ -64,7 +64,7 @@ impl Caller {
 
     /// Whether sudo is gone, so that [`Self::environment`] is only what it let through.
     pub fn lost_environment(&self) -> bool {
-        self.identity.is_some() && self.sudo.is_none()
+        self.is_behind_sudo() && self.sudo.is_none()
     }
 
     /// Opens a file with the caller's rights, for input that messages may quote.

@@ -1,7 +1,6 @@
 //! The program that a process runs: its memory, its libraries and its interpreter. An exec replaces it.
 
 use std::hash::Hasher;
-use std::rc::Rc;
 
 use rustc_hash::{FxHashMap, FxHashSet, FxHasher};
 
@@ -122,10 +121,8 @@ impl Image {
     }
 
     fn forget_unloaded(&mut self, shared: &mut Shared, modules: &[Module]) {
-        let stays = |old: &Module| {
-            modules.iter().any(|new| new.bias == old.bias && Rc::ptr_eq(&new.binary, &old.binary))
-        };
-        for gone in self.space.modules().iter().filter(|module| !stays(module)).map(Module::range) {
+        for gone in self.space.modules().iter().filter(|module| !module.is_among(modules)).map(Module::range)
+        {
             self.classes.retain(|(_, futex), _| !gone.contains(futex));
             self.locks.retain(|futex, _| !gone.contains(futex));
             self.landings.retain(|address| !gone.contains(&address.0));

@@ -37,6 +37,11 @@ impl Module {
         extent.start.wrapping_add(self.bias)..extent.end.wrapping_add(self.bias)
     }
 
+    /// Whether one of `others` is the same file at the same addresses.
+    pub fn is_among(&self, others: &[Self]) -> bool {
+        others.iter().any(|other| other.bias == self.bias && Rc::ptr_eq(&other.binary, &self.binary))
+    }
+
     /// The address in memory of an exported symbol.
     pub fn export(&self, name: &str) -> Option<Address> {
         self.binary.export(name).map(|symbol| Address(symbol.address.wrapping_add(self.bias)))

@@ -1,6 +1,7 @@
 //! The file that accepts known findings, with one `KIND:FUNCTION` on each line.
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use wildmatch::WildMatchPattern;
 
 use crate::analysis::frames;
 use crate::model::{Finding, FindingKind, Frame};
@@ -82,9 +83,11 @@ impl Rule {
 
     /// A function goes by its name with or without template arguments, and without any of its qualifiers.
     fn names(&self, frame: &Frame) -> bool {
+        // `?` is no wildcard here, and no rule has a NUL.
+        let pattern = WildMatchPattern::<'*', '\0'>::new(&self.function);
         [&frame.function, &frames::short_function(&frame.function)].into_iter().any(|name| {
             let mut starts = name.match_indices(['.', ':']).map(|(at, _)| at + 1).chain([0]);
-            starts.any(|start| fits(&self.function, &name[start..]))
+            starts.any(|start| pattern.matches(&name[start..]))
         })
     }
 }
@@ -93,13 +96,6 @@ impl std::fmt::Display for Rule {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "line {} ({}:{})", self.line, self.kind.name(), self.function)
     }
-}
-
-fn fits(pattern: &str, name: &str) -> bool {
-    let mut parts = pattern.split('*');
-    let Some(rest) = name.strip_prefix(parts.next().unwrap_or_default()) else { return false };
-    let Some(last) = parts.next_back() else { return rest.is_empty() };
-    parts.try_fold(rest, |rest, part| Some(rest.split_once(part)?.1)).is_some_and(|rest| rest.ends_with(last))
 }
 
 #[cfg(test)]

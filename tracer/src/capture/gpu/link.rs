@@ -145,7 +145,7 @@ impl Link {
         self.mapping.shared().reply.session.load(Acquire) == self.session
     }
 
-    /// Hands on at most one ring's worth of records, and returns whether that was all.
+    /// Hands on about `most_words` of records at most, and returns whether that was all.
     pub fn drain(&mut self, most_words: usize, emit: &mut dyn FnMut(Event)) -> bool {
         if !self.is_served() {
             return true;
@@ -159,7 +159,8 @@ impl Link {
             words += frame.len() + 1;
             lost += self.translator.frame(frame, emit);
         }
-        if words <= most_words {
+        let read_all = words <= most_words;
+        if read_all {
             self.translator.emit_unfinished(emit);
         }
         let dropped = shared.reply.dropped.load(Relaxed).clamp(self.dropped, u64::from(u32::MAX));
@@ -167,7 +168,7 @@ impl Link {
         if count > 0 {
             emit(Event::Lost { time: clock::now(), source: Source::Gpu, count });
         }
-        words <= most_words
+        read_all
     }
 
     /// Why the collector is not recording, once, with the time from which data is missing.

@@ -61,16 +61,20 @@ impl Table {
         Self { debug_file, entries }
     }
 
+    fn up_to(&self, address: u64) -> &[Entry] {
+        &self.entries[..self.entries.partition_point(|entry| entry.address <= address)]
+    }
+
     /// Where the symbol that covers an address begins.
     pub fn start(&self, address: u64) -> Option<u64> {
-        let entry = self.entries[..self.entries.partition_point(|entry| entry.address <= address)].last()?;
+        let entry = self.up_to(address).last()?;
         (address - entry.address < entry.size.into()).then_some(entry.address)
     }
 
     /// Of several names for one address, it gives the shortest, which is the public one.
     pub fn find<'a>(&'a self, binary: &'a Binary, address: u64) -> Option<Found<'a>> {
         const MAX_ALIASES: usize = 16;
-        let before = &self.entries[..self.entries.partition_point(|entry| entry.address <= address)];
+        let before = self.up_to(address);
         let offset = address - before.last()?.address;
         let symbols = symbols(&self.debug_file.as_ref().unwrap_or(binary).elf()?);
         let aliases =

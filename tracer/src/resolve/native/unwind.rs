@@ -97,15 +97,12 @@ impl AddressSpace {
 
     /// Takes the current list of modules, in address order. Returns whether it differs from the last.
     pub fn update(&mut self, modules: Vec<Module>) -> bool {
-        let is_in = |module: &Module, others: &[Module]| {
-            others.iter().any(|other| other.bias == module.bias && Rc::ptr_eq(&other.binary, &module.binary))
-        };
         let mut changed = false;
-        for gone in self.modules.iter().filter(|module| !is_in(module, &modules)) {
+        for gone in self.modules.iter().filter(|module| !module.is_among(&modules)) {
             self.unwinder.remove_module(gone.range().start);
             changed = true;
         }
-        for new in modules.iter().filter(|module| !is_in(module, &self.modules)) {
+        for new in modules.iter().filter(|module| !module.is_among(&self.modules)) {
             survive(|| self.unwinder.add_module(unwind_tables(new)));
             changed = true;
         }
