@@ -107,11 +107,15 @@ fn follows_pythons_own_locks() {
         let [holds, gil] = queries(
             &recording.trace,
             [
-                "select count(*) >= 5 from slice where category = 'hold' and name glob '*model_lock'",
+                // Each has its name from the first hold on, even the lock that is never nested or waited for.
+                "select name, count(*) >= 5 from slice where category = 'hold' and dur >= 1e7
+                 and name glob '*_lock' group by name order by name",
                 "select count(*) from slice s join track t on s.track_id = t.id where t.name = 'GIL holder'",
             ],
         );
-        assert_eq!(holds, [["1"]]);
+        let named =
+            ["log_lock", "lone_lock", "model_lock"].map(|name| [format!("Python lock {name}"), "1".into()]);
+        assert_eq!(holds, named, "{python:?}");
         assert_eq!(gil, [[lock(&report, "GIL")["holds"].to_string()]]);
     }
 }

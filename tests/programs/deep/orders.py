@@ -6,6 +6,7 @@ import time
 
 model_lock, log_lock = threading.Lock(), threading.RLock()
 try_first, try_second = threading.Lock(), threading.Lock()
+lone_lock = threading.Lock()
 items, finished = queue.Queue(), threading.Event()
 
 
@@ -14,6 +15,8 @@ def save_model():
         time.sleep(0.01)
     with try_first, try_second:
         pass
+    with lone_lock:
+        time.sleep(0.01)
 
 
 def flush_log():

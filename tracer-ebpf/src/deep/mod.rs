@@ -11,9 +11,11 @@ use aya_ebpf::programs::ProbeContext;
 use tracer_common::kernel::*;
 use tracer_common::python::{Peek, Runtime, gil};
 
+use crate::budget::{self, Priority};
 use crate::calls::{cookie, registers};
 use crate::maps;
 use crate::ring::{self, Delivery};
+use crate::stack;
 use crate::sys::{self, User};
 use crate::task::Task;
 
@@ -151,9 +153,35 @@ fn release(thread: &mut ThreadState, attempt: &Attempt, operation: LockOperation
     if held.depth == 0 || operation == LockOperation::PythonReleaseAll {
         let lock = *held;
         held.address = 0;
+        if lock.mode == mode::PYTHON {
+            offer_name(thread, &lock, attempt.time);
+        }
         end_hold(thread, &lock, attempt.time);
     }
     0
+}
+
+/// Sends the frames by which the tracer names a Python lock, ahead of the first hold that it will show.
+/// They may not lead to the lock, so others follow each time that the lock's total doubles.
+#[inline(always)]
+fn offer_name(thread: &mut ThreadState, lock: &HeldLock, time: u64) {
+    let Some(state) = identity::state(thread.pause.header.pid, lock.address) else { return };
+    let before = state.hold_ns / LONG_HOLD_NS;
+    let after = state.hold_ns.wrapping_add(time.saturating_sub(start_of(lock, state))) / LONG_HOLD_NS;
+    let has_doubled = before ^ after > before;
+    if has_doubled
+        && budget::notable_stack(&mut thread.budgets, time, Priority::Repeat)
+        && let Some(buffer) = stack::claim_for_probe()
+    {
+        stack::send_at_probe(buffer, thread, time, lock.address);
+        stack::give_back(buffer);
+    }
+}
+
+/// An exclusive hold cannot have begun before the last one ended.
+#[inline(always)]
+fn start_of(lock: &HeldLock, state: &LockState) -> u64 {
+    if lock.mode == mode::READ { lock.since } else { lock.since.max(state.released) }
 }
 
 /// A condvar's wait ends one hold of its mutex, and another begins when the thread wakes.
@@ -172,8 +200,7 @@ fn lend(thread: &mut ThreadState, mutex: u64, wait: &Attempt) -> u32 {
 #[inline(never)]
 fn end_hold(thread: &ThreadState, lock: &HeldLock, time: u64) {
     let Some(state) = identity::state(thread.pause.header.pid, lock.address) else { return };
-    // An exclusive hold cannot have begun before the last one ended.
-    let start = if lock.mode == mode::READ { lock.since } else { lock.since.max(state.released) };
+    let start = start_of(lock, state);
     let length = time.saturating_sub(start);
     (state.released, state.mode) = (time, lock.mode as u64);
     sys::fetch_add(&mut state.holds, 1);

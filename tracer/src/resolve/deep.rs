@@ -47,7 +47,7 @@ fn lock(
 }
 
 impl Image {
-    /// Names the Python lock that a thread asks for, by the variables of its frames.
+    /// Names the Python lock that a thread asks for or lets go of, by the variables of its frames.
     pub fn name_python_lock(&mut self, shared: &mut Shared, raw: RawStack) {
         let (pid, address) = (self.pid, Address(raw.head.detail));
         if let Some((interpreter, memory)) = self.interpreter_mut() {
