@@ -12,7 +12,7 @@ impl Thread {
             used.locks.extend(beginning.class.and_then(|class| class.lock));
         }
         for site in self.sites.iter().flatten() {
-            used.stacks.extend(site.stack);
+            used.stacks.extend(site.stand_ins.stacks());
             used.locks.extend(site.class.lock);
         }
         used.stacks.extend(self.waker_stack.map(|(_, stack)| stack));

@@ -16,6 +16,7 @@ mod pytest;
 mod python;
 mod snapshot;
 mod stacks;
+mod stand_ins;
 mod waits;
 
 use rustc_hash::{FxHashMap, FxHashSet};

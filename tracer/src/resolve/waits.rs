@@ -7,6 +7,7 @@ use super::image::Image;
 use super::locks::{Claim, Clues, Futex, HolderField, ended_by_input, kind_of_call};
 use super::process::Process;
 use super::stacks::{Resolved, mix};
+use super::stand_ins::StandIns;
 use super::{Resolver, Shared, thread_id};
 use crate::capture::RawStack;
 use crate::model::*;
@@ -41,26 +42,11 @@ pub struct Beginning {
     pub earlier: Option<Blocking>,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Debug)]
 pub struct Site {
     id: u64,
     pub class: Class,
-    /// Stands for the waits here that have no stack of their own.
-    pub stack: Option<StackId>,
-    /// The fading sum of the waits that had one.
-    sampled_ns: u64,
-}
-
-impl Site {
-    /// Several lines can share a site. Each is picked in proportion to the time that it waits, so that
-    /// totals by line come out right.
-    fn sample(&mut self, stack: StackId, span: &std::ops::Range<Timestamp>) {
-        let length = span.end.since(span.start).max(1);
-        self.sampled_ns = (self.sampled_ns - self.sampled_ns / 4).saturating_add(length);
-        if mix(0, span.end.0) % self.sampled_ns < length {
-            self.stack = Some(stack);
-        }
-    }
+    pub stand_ins: StandIns,
 }
 
 pub fn thread_state(task_state: u32) -> ThreadState {
@@ -248,8 +234,7 @@ impl Resolver {
     pub(super) fn tally(&mut self, header: &Header, sum: &SiteSum) {
         let (process, shared) = self.process_of(header);
         // The site is unknown only if the record that introduced it was lost.
-        let site =
-            process.thread(Tid(header.tid)).sites.iter().flatten().find(|site| site.id == sum.site).copied();
+        let site = process.thread(Tid(header.tid)).sites.iter().flatten().find(|site| site.id == sum.site);
         let class = site.map_or(Class::plain(WaitKind::Other), |site| site.class);
         shared.output.emit(Event::ShortWaits(ShortWaits {
             thread: thread_id(header),
@@ -259,7 +244,7 @@ impl Resolver {
             lock: class.lock,
             count: sum.count.into(),
             wait_ns: sum.wait_ns,
-            stack: site.and_then(|site| site.stack),
+            stack: site.and_then(|site| site.stand_ins.for_sum()),
         }));
     }
 }
@@ -289,12 +274,13 @@ impl Process {
         let thread = self.thread(id.tid);
         // The kernel gives a wait its slot when the wait ends.
         let slot = &mut thread.sites[pause.slot as usize % SITES];
-        let new = Site { id: pause.site, class, stack: None, sampled_ns: 0 };
-        let site = slot.insert(Site { class, ..slot.filter(|site| site.id == pause.site).unwrap_or(new) });
+        let known = slot.take().filter(|site| site.id == pause.site).map(|site| site.stand_ins);
+        let site = slot.insert(Site { id: pause.site, class, stand_ins: known.unwrap_or_default() });
         if let Some(stack) = stack {
-            site.sample(stack, &span);
+            site.stand_ins.learn(stack, &span);
         }
-        let (stack_is_sampled, stack) = (stack.is_none() && site.stack.is_some(), stack.or(site.stack));
+        let shown = stack.or_else(|| site.stand_ins.for_wait(&span));
+        let (stack_is_sampled, stack) = (shown != stack, shown);
 
         let waker_stack = thread.waker_stack.take().filter(|(time, _)| time.0 == pause.woken);
         let waker = ThreadId::new(pause.waker_pid, pause.waker_tid);
