@@ -30,7 +30,7 @@ fn judge(lock: &LockUse, gil: &GilUse, facts: &Facts) -> Option<Finding> {
     let holder_blocks = holders.first().is_some_and(|site| blocks(site, gil));
     let convoy = convoy(gil, facts).filter(|_| !holder_blocks);
 
-    let mut summary = format!("{} ({}) to the GIL", contention.loses, words::duration(lock.lost_ns()));
+    let mut summary = format!("{} ({}) to the GIL", contention.loses, words::duration(contention.lost_ns));
     if let Some(site) = holders.first().filter(|site| site.frame.is_some()) {
         let how_often = if site.ns > blamed_ns / 2 { "mostly" } else { "most often" };
         summary += &format!(", {how_often} while {} holds it", site.describe());
@@ -44,7 +44,7 @@ fn judge(lock: &LockUse, gil: &GilUse, facts: &Facts) -> Option<Finding> {
     let mut shares_once =
         |site: &Site| if introduced.insert(site.thread()) { shares(site, facts) } else { String::new() };
     let mut threads = Vec::new();
-    for site in major(&lock.waiters) {
+    for site in major(contention.sites) {
         let rest = format!("{} for the GIL here{}", words::duration(site.ns), shares_once(site));
         threads.push(waiting(facts.at(site, "wait", &rest), WaitKind::Gil, Some(&lock.name), holders));
     }
@@ -58,7 +58,7 @@ fn judge(lock: &LockUse, gil: &GilUse, facts: &Facts) -> Option<Finding> {
         summary: facts.summary(lock.pid, &summary),
         advice: advice(holders.first(), holder_blocks, convoy.is_some(), facts) + &contention.caveat,
         threads,
-        lost_ns: Some(lock.lost_ns()),
+        lost_ns: Some(contention.lost_ns),
         test: None,
     })
 }

@@ -30,7 +30,7 @@ fn judge(lock: &LockUse, facts: &Facts) -> Option<Finding> {
     {
         return None;
     }
-    let waiters = major(&lock.waiters).map(|site| {
+    let waiters = major(contention.sites).map(|site| {
         let waiter = facts.at(site, "lose", &format!("{} to it here", words::duration(site.ns)));
         waiting(waiter, lock.kind, Some(&lock.name), &lock.holders)
     });
@@ -52,9 +52,9 @@ fn judge(lock: &LockUse, facts: &Facts) -> Option<Finding> {
         kind: FindingKind::LockContention,
         summary: facts
             .summary(lock.pid, &format!("{} to {}: {}", contention.loses, lock.title(), cost(lock))),
-        advice: advice(lock, sleeper, facts) + &contention.caveat,
+        advice: advice(lock, contention.sites, sleeper, facts) + &contention.caveat,
         threads: waiters.chain(holders).collect(),
-        lost_ns: Some(lock.lost_ns()),
+        lost_ns: Some(contention.lost_ns),
         test: None,
     })
 }
@@ -75,19 +75,19 @@ fn cost(lock: &LockUse) -> String {
 }
 
 /// Where to look. A release that is a tail call seems to be in the caller of the function that took the lock.
-fn locked_region(lock: &LockUse, facts: &Facts) -> String {
+fn locked_region(lock: &LockUse, waiters: &[Site], facts: &Facts) -> String {
     let holder = lock.holders.first().filter(|site| site.frame.is_some());
     let is_below_holder = |waiter: &&Site| {
         let mut stack = waiter.stack.into_iter().flat_map(|stack| facts.catalog.frames(stack));
         holder.is_none_or(|holder| stack.any(|frame| holder.frame.as_ref() == Some(frame)))
     };
-    lock.waiters.iter().find(is_below_holder).or(holder).map(Site::describe).unwrap_or_default()
+    waiters.iter().find(is_below_holder).or(holder).map(Site::describe).unwrap_or_default()
 }
 
-fn advice(lock: &LockUse, sleeper: Option<&Site>, facts: &Facts) -> String {
-    let place = locked_region(lock, facts);
+fn advice(lock: &LockUse, waiters: &[Site], sleeper: Option<&Site>, facts: &Facts) -> String {
+    let place = locked_region(lock, waiters, facts);
     let stack =
-        lock.waiters.first().and_then(|site| site.stack).into_iter().flat_map(|id| facts.catalog.frames(id));
+        waiters.first().and_then(|site| site.stack).into_iter().flat_map(|id| facts.catalog.frames(id));
     let in_allocator = stack
         .take_while(|frame| frame.origin == Origin::System)
         .any(|frame| ALLOCATOR_FUNCTIONS.iter().any(|name| frame.function.ends_with(name)));

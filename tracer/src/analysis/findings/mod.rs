@@ -75,12 +75,15 @@ impl Facts<'_> {
     ///
     /// The loss must reach `least_percent` both of the recording and of the time that the waiters had work
     /// to do. The first rules out a helper that hardly ever runs, and the second a little waiting by each of many.
-    fn contention(&self, lock: &LockUse, least_percent: u64) -> Option<Contention> {
+    fn contention<'a>(&self, lock: &'a LockUse, least_percent: u64) -> Option<Contention<'a>> {
         // A wait with no end belongs to the hang, or with no holder either it is a way to park a thread.
         let is_explained = self.is_hung(lock.pid) || lock.holders.is_empty();
-        let excused_ns = sum([lock.starved_ns, if is_explained { lock.unfinished_ns } else { 0 }]);
-        let lost_ns = lock.lost_ns().saturating_sub(excused_ns);
-        let mut waiters = Site::by_thread(&lock.waiters);
+        let (sites, counted_ns) = match lock.finished_waiters.as_ref().filter(|_| is_explained) {
+            Some(finished) => (finished, lock.lost_ns().saturating_sub(lock.unfinished_ns)),
+            None => (&lock.waiters, lock.lost_ns()),
+        };
+        let lost_ns = counted_ns.saturating_sub(lock.starved_ns);
+        let mut waiters = Site::by_thread(sites);
         let (worst, worst_ns) = *waiters.first()?;
         waiters.retain(|(_, ns)| *ns >= worst_ns / 20);
         let active_ns = |thread: ThreadId| self.tables.thread(thread).map_or(0, |thread| thread.active_ns());
@@ -88,7 +91,7 @@ impl Facts<'_> {
         let span_ns = self.tables.span_ns(lock.pid);
         let reaches = |ns: u64, whole_ns: u64| ns >= LEAST_LOST_NS.max(scale(whole_ns, least_percent, 100));
         // One thread that suffers is not excused by many that do not.
-        let worst_suffers = reaches(scale(worst_ns, lost_ns, lock.lost_ns()), span_ns);
+        let worst_suffers = reaches(scale(worst_ns, lost_ns, counted_ns), span_ns);
         if !worst_suffers && !reaches(lost_ns, span_ns.max(working_ns)) {
             return None;
         }
@@ -105,11 +108,14 @@ impl Facts<'_> {
         } else {
             String::new()
         };
-        Some(Contention { loses, caveat })
+        Some(Contention { sites, lost_ns: counted_ns, loses, caveat })
     }
 }
 
-struct Contention {
+struct Contention<'a> {
+    /// The waiters and their loss, apart from waits that a hang explains.
+    sites: &'a [Site],
+    lost_ns: u64,
     /// `4 threads lose 50% of their working time`.
     loses: String,
     /// To follow the advice.

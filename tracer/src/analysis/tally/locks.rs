@@ -36,6 +36,8 @@ pub struct LockUse {
     /// The part of `waits` in which the waiter had been woken and lacked only a CPU.
     pub starved_ns: u64,
     pub waiters: Vec<Site>,
+    /// The same without the unfinished waits, if there are any.
+    pub finished_waiters: Option<Vec<Site>>,
     /// Each is charged with the waiting that it caused.
     pub holders: Vec<Site>,
     /// The places among `holders` where a thread slept with the lock held.
@@ -72,10 +74,11 @@ struct Sums {
     waits: Amount,
     holds: Amount,
     spin_ns: u64,
-    unfinished_ns: u64,
     starved_ns: u64,
     histogram: Histogram,
     waiters: Sites,
+    /// A part of `waiters`.
+    unfinished: Sites,
 }
 
 impl Sums {
@@ -99,7 +102,7 @@ impl Locks {
                 let (sums, hand_offs) = self.entry(wait.thread.pid, wait.kind, wait.lock);
                 let ns = wait.end.since(wait.start);
                 sums.record(wait.thread, wait.stack, Amount::one(ns));
-                add(&mut sums.unfinished_ns, if wait.unfinished { ns } else { 0 });
+                sums.unfinished.add(wait.thread, wait.stack, if wait.unfinished { ns } else { 0 });
                 let since_woken = wait.waker.map_or(0, |waker| wait.end.since(waker.time.max(wait.start)));
                 add(&mut sums.starved_ns, since_woken.saturating_sub(WAKE_UP_NS));
                 hand_offs.observe(wait, history);
@@ -196,7 +199,7 @@ impl Group {
         self.sums.waits += other.sums.waits;
         self.sums.holds += other.sums.holds;
         add(&mut self.sums.spin_ns, other.sums.spin_ns);
-        add(&mut self.sums.unfinished_ns, other.sums.unfinished_ns);
+        self.sums.unfinished.absorb(other.sums.unfinished);
         add(&mut self.sums.starved_ns, other.sums.starved_ns);
         self.sums.histogram.absorb(other.sums.histogram);
         self.sums.waiters.absorb(other.sums.waiters);
@@ -207,7 +210,10 @@ impl Group {
 
     fn finish(self, name: &str, has_symbol: bool, catalog: &Catalog) -> LockUse {
         let lock = self.key.id.and_then(|id| catalog.lock(id)).filter(|_| self.instances == 1);
+        let unfinished_ns = self.sums.unfinished.total_ns();
+        let finished = || self.sums.waiters.without(&self.sums.unfinished).ranked(catalog);
         LockUse {
+            finished_waiters: (unfinished_ns > 0).then(finished),
             pid: self.key.pid,
             kind: self.key.kind,
             name: name.to_owned(),
@@ -218,7 +224,7 @@ impl Group {
             holds: self.sums.holds,
             spin_ns: self.sums.spin_ns,
             percentiles: self.sums.histogram.percentiles(),
-            unfinished_ns: self.sums.unfinished_ns,
+            unfinished_ns,
             starved_ns: self.sums.starved_ns,
             waiters: self.sums.waiters.ranked(catalog),
             holders: self.blame.holders.ranked(catalog),

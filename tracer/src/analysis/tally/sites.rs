@@ -59,6 +59,15 @@ impl Sites {
         other.0.into_iter().for_each(|((thread, stack), ns)| self.add(thread, stack, ns));
     }
 
+    /// What is left when `part` is taken away.
+    pub fn without(&self, part: &Self) -> Self {
+        let mut rest = Self::default();
+        for (&(thread, stack), ns) in &self.0 {
+            rest.add(thread, stack, ns.saturating_sub(part.0.get(&(thread, stack)).copied().unwrap_or(0)));
+        }
+        rest
+    }
+
     pub fn total_ns(&self) -> u64 {
         sum(self.0.values().copied())
     }

@@ -71,6 +71,23 @@ fn the_waits_of_a_deadlock_are_not_reported_again_as_contention() {
 }
 
 #[test]
+fn contention_before_a_deadlock_is_not_blamed_on_the_wait_that_hung() {
+    let mut script = Script::new();
+    let (main, worker) = (script.thread(10, "main"), script.thread(11, "worker"));
+    let lock = script.lock(Mutex, Some("m"));
+    let [post, audit] = ["post bank.cpp:3", "audit bank.cpp:9"].map(|frames| script.stack(frames));
+    script.wait(worker, Mutex, [0, 500 * MS], post).released(lock, main, post);
+    let hung = script.wait(main, Mutex, [600 * MS, 2000 * MS], audit);
+    (hung.lock, hung.unfinished) = (Some(lock), true);
+    script.push(diagnosis(Verdict::Deadlock, &[10]));
+    let report = script.end(2000 * MS);
+    assert_eq!(report.kinds(), [FindingKind::Deadlock, FindingKind::LockContention]);
+    let contention = &report.findings[1];
+    assert_eq!(contention.lost_ns, Some(at(500 * MS).0));
+    assert!(contention.threads.iter().all(|part| part.stack[0].function == "post"), "{contention:#?}");
+}
+
+#[test]
 fn the_json_contract() {
     let mut script = deadlocked();
     let main = ThreadId::new(10, 10);
