@@ -107,7 +107,8 @@ impl Recorder {
         let deadlocks = if self.has_deferred {
             Vec::new()
         } else {
-            self.watchdog.step(&mut self.session, self.progress.quiet_for() >= QUIET_AFTER)?
+            let has_signal = || poll(&mut [PollFd::new(signals.as_fd(), PollFlags::POLLIN)], 0_u8) == Ok(1);
+            self.watchdog.step(&mut self.session, self.progress.quiet_for() >= QUIET_AFTER, has_signal)?
         };
         self.deliver()?;
         self.forget()?;

@@ -1,6 +1,7 @@
 //! Looks for hangs by taking snapshots: now and then during a recording, and closely for a verdict.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::mem;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -22,12 +23,19 @@ const CONFIRM_AFTER: Duration = Duration::from_millis(60);
 const STALL_SETTLES: Duration = Duration::from_millis(200);
 /// A flush loses the end of a kernel that is merely slow, so during a recording it comes late.
 const FLUSH_AFTER: Duration = Duration::from_secs(10);
+/// A thread that is awake for a moment shows no stack, so a verdict waits for up to this many more looks.
+const LOOKS_FOR_STACKS: usize = 2;
+
+/// A snapshot, and the test that each process was in.
+type View = (Snapshot, BTreeMap<Pid, String>);
 
 pub struct Watchdog {
     camera: Camera,
     snapshot: Snapshot,
     /// The test that each process was in at the last snapshot.
     tests: BTreeMap<Pid, String>,
+    /// What the last look replaced, if a signal came during that look.
+    before_signal: Option<View>,
     due: Instant,
     effort: Effort,
     /// The threads of the deadlocks that have been announced.
@@ -45,6 +53,7 @@ impl Watchdog {
             camera: Camera::default(),
             snapshot: Snapshot::default(),
             tests: BTreeMap::new(),
+            before_signal: None,
             due: Instant::now(),
             effort: Effort::Glance,
             deadlocked: BTreeSet::new(),
@@ -75,12 +84,18 @@ impl Watchdog {
 
     /// Takes a snapshot if one is due, and returns the deadlocks that it newly confirms.
     /// In a job that `is_quiet`, threads that poll are read too: a signal may end it before the next look.
-    pub fn step(&mut self, session: &mut Session, is_quiet: bool) -> Result<Vec<Finding>> {
+    pub fn step(
+        &mut self,
+        session: &mut Session,
+        is_quiet: bool,
+        has_signal: impl Fn() -> bool,
+    ) -> Result<Vec<Finding>> {
         let start = Instant::now();
         if start < self.due {
             return Ok(Vec::new());
         }
-        self.look(session, if is_quiet { Effort::Thorough } else { self.effort })?;
+        let replaced = self.look(session, if is_quiet { Effort::Thorough } else { self.effort })?;
+        self.before_signal = has_signal().then_some(replaced);
         let forecast = deadlock::forecast(&self.snapshot, CONFIRM_AFTER);
         let is_new_suspicion = forecast != Verdict::Ok && self.effort == Effort::Glance;
         let cost = if is_new_suspicion { Duration::ZERO } else { start.elapsed() };
@@ -114,12 +129,14 @@ impl Watchdog {
 
     /// The same for a recording that `cause` ends before its job has.
     pub fn interrupt(&mut self, session: &mut Session, cause: Interrupt, patience: Duration) -> Result<()> {
+        // A runner signals the whole process group, so the job may be gone before it can be looked at.
+        if let Some(view) = self.before_signal.take().filter(|(before, _)| has_faded(before, &self.snapshot))
+        {
+            (self.snapshot, self.tests) = view;
+        }
         let (snapshot, tests, earlier) = (self.snapshot.clone(), self.tests.clone(), self.diagnose());
         let mut diagnosis = self.watch(session, patience)?;
-        // A runner signals the whole process group, so the job may be gone before it can be looked at.
-        let shows =
-            |pid| self.snapshot.threads.iter().any(|thread| thread.id.pid == pid && !thread.stack.is_empty());
-        let is_dying = snapshot.processes.iter().any(|process| !shows(process.pid));
+        let is_dying = has_faded(&snapshot, &self.snapshot);
         if matches!(cause, Interrupt::Signal(_)) && is_dying && earlier.verdict >= diagnosis.verdict {
             (self.snapshot, self.tests, diagnosis) = (snapshot, tests, earlier);
         }
@@ -160,12 +177,15 @@ impl Watchdog {
             .for_each(|wait| wait.confirmed = false);
 
         let start = self.snapshot.time;
-        loop {
+        for looks in 0.. {
             let watched = Duration::from_nanos(self.snapshot.time.since(start));
             let forecast = deadlock::forecast(&self.snapshot, watched.min(STALL_AFTER) / 2);
             let verdict = deadlock::diagnose(&self.snapshot).verdict;
             let is_clear = forecast == verdict && (forecast != Verdict::Stalled || watched >= STALL_SETTLES);
-            if is_clear || watched > patience {
+            let is_unseen =
+                |thread: &ThreadSnapshot| thread.state == ThreadState::Running && has_no_stack(thread);
+            let is_whole = looks >= LOOKS_FOR_STACKS || !self.snapshot.threads.iter().any(is_unseen);
+            if is_clear && is_whole || watched > patience {
                 break;
             }
             self.rest(session, CONFIRM_AFTER)?;
@@ -195,7 +215,7 @@ impl Watchdog {
         let Some(gpu) = session.gpu.as_mut().filter(|_| waits.any(is_due)) else { return Ok(()) };
         gpu.flush();
         self.flushed = self.snapshot.time;
-        self.look(session, Effort::Thorough)
+        self.look(session, Effort::Thorough).map(drop)
     }
 
     fn emit(&self, session: &mut Session, diagnosis: Diagnosis) {
@@ -212,7 +232,8 @@ impl Watchdog {
         Ok(())
     }
 
-    fn look(&mut self, session: &mut Session, effort: Effort) -> Result<()> {
+    /// Takes a snapshot, and returns what that replaces.
+    fn look(&mut self, session: &mut Session, effort: Effort) -> Result<View> {
         let tasks = session.tasks()?;
         session.resolver.pending_events().iter().for_each(|event| self.observe(event));
         let mut snapshot = self.camera.take(&mut session.resolver, &mut *session.observer, &tasks, effort)?;
@@ -229,8 +250,13 @@ impl Watchdog {
             });
         }
         deadlock::confirm(&self.snapshot, &mut snapshot);
-        self.tests = session.resolver.running_tests(snapshot.time);
-        self.snapshot = snapshot;
-        Ok(())
+        let tests = session.resolver.running_tests(snapshot.time);
+        Ok((mem::replace(&mut self.snapshot, snapshot), mem::replace(&mut self.tests, tests)))
     }
+}
+
+/// Whether a process that was there `before` shows no stack `after`.
+fn has_faded(before: &Snapshot, after: &Snapshot) -> bool {
+    let shows = |pid| after.threads.iter().any(|thread| thread.id.pid == pid && !thread.stack.is_empty());
+    before.processes.iter().any(|process| !shows(process.pid))
 }
