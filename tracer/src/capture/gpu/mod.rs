@@ -288,6 +288,8 @@ impl GpuCapture {
                         Ok(link) => self.add(link),
                         // It has just exited.
                         Err(_) if memory.read::<u64>(address).is_none() => {}
+                        // It is exiting, which made its link look closed, and the claim is that link's.
+                        Err(Reason::Claimed(_)) if self.links.iter().any(|link| link.pid() == pid) => {}
                         Err(reason) => return Err(reason),
                     }
                 }

@@ -12,6 +12,7 @@ use nix::errno::Errno;
 use nix::sys::ptrace;
 use nix::sys::uio::{RemoteIoVec, process_vm_writev};
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
+use procfs::process::Process;
 
 use super::stub::RED_ZONE;
 use crate::model::{Address, Pid};
@@ -119,11 +120,19 @@ pub fn divert_one(pid: Pid, memory: &Memory, stub: Address, unsafe_code: &[Range
         match attempt {
             Ok(Ok(true)) => return Ok(true),
             Ok(Ok(false) | Err(Errno::ESRCH)) => {}
+            // The kernel's answer for a thread in the last moments of its exit.
+            Ok(Err(Errno::EPERM)) if has_exited(pid, tid) => {}
             Ok(Err(error)) => return Err(error).context("cannot stop a thread with ptrace"),
             Err(_) => bail!("the tracer failed while it held a thread"),
         }
     }
     Ok(false)
+}
+
+fn has_exited(pid: Pid, tid: u32) -> bool {
+    let stat = Process::new(pid.0.cast_signed())
+        .and_then(|process| process.task_from_tid(tid.cast_signed())?.stat());
+    stat.map_or(true, |stat| matches!(stat.state, 'Z' | 'X'))
 }
 
 fn divert(
