@@ -61,11 +61,7 @@ fn raises_no_alarm_over_orders_that_cannot() {
 #[test]
 fn hold_time_matches_the_programs_own_measure() {
     let Some(()) = root() else { return };
-    let (mutex, _, own_ns) = self_timed(&["--deep"]);
-    assert_eq!(mutex["holds"], 400);
-    let ratio = mutex["hold_ns"].as_f64().unwrap() / own_ns;
-    println!("reported / own: {ratio:.4}");
-    assert!((0.98..=1.05).contains(&ratio), "{ratio}");
+    assert_eq!(self_timed(&["--deep"], "hold_ns", 0.98..=1.05)["holds"], 400);
 }
 
 fn pythons() -> impl Iterator<Item = std::path::PathBuf> {

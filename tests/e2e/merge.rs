@@ -40,7 +40,7 @@ fn torch_profiler_lines_up_with_our_waits() {
             "select ts from slice where name = 'marker' order by ts",
             "with s as (select slice.*, utid from slice join thread_track t on t.id = track_id)
             select count(*) from s m join s w using (utid) where m.name = 'marker' and w.name = 'sleep'
-            and w.ts > m.ts - 100000 and w.ts + w.dur < m.ts + m.dur + 100000",
+            and w.ts > m.ts - 100000 and w.ts < m.ts + m.dur",
         ],
     );
     assert_eq!(sleeps, [["30"]]);

@@ -13,9 +13,13 @@ fn times_functions_however_they_end_and_lets_exceptions_pass() {
     let program = scratch.program("tests/programs/probe/timed.cpp", &[]);
     let patterns = ["timed:work::*", "timed:first_name*", "*med:work::returns(int)", "libc:no_such_function"];
     let flags = patterns.map(|pattern| ["--probe", pattern]).concat();
-    let recording = Tracer::new(TRACER).run(&flags, &Command::new(program)).finish();
+    let mut running = Tracer::new(TRACER).run(&flags, &Command::new(program));
+    running.process.wait_for_line("READY");
+    running.catch_up();
+    running.process.write_stdin("\n");
+    let recording = running.finish();
     let report = recording.assert_status(0).assert_no_faults().report();
-    assert_eq!(recording.stdout, "caught 5\n");
+    assert_eq!(recording.stdout, "READY\ncaught 5\n");
 
     let probes = report["probes"].as_array().unwrap();
     let figure = |name: &str, field: &str| {

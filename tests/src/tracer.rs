@@ -111,12 +111,19 @@ impl Running {
         Recording { trace, finished: process.wait(), _process: process, scratch }
     }
 
-    /// Waits for the tracer's next write to its trace.
+    /// Waits for the tracer's next write to its trace. There is none while no thread of the job wakes.
     #[track_caller]
     pub fn wait_for_flush(&self) {
         let written = || std::fs::metadata(&self.trace).map_or(0, |file| file.len());
         let before = written();
         crate::wait_until("the trace to grow", || written() > before);
+    }
+
+    /// Waits until all that has happened so far is in the trace. The next write may already be under way.
+    #[track_caller]
+    pub fn catch_up(&self) {
+        self.wait_for_flush();
+        self.wait_for_flush();
     }
 
     /// Sends the tracer SIGINT and waits for it to end.

@@ -42,14 +42,14 @@ fn a_library_at_the_addresses_of_an_unloaded_one_gets_its_own_names() {
     let running = recording(job.pid(), &[]);
     let use_and_replace = |job: &mut Process, replace: &dyn Fn(), next: &Path| {
         order(job, &["call enter"]);
-        catch_up(&running);
+        running.catch_up();
         // Stopped, the tracer cannot see the moment at which neither is loaded.
         running.process.signal(Signal::SIGSTOP);
         order(job, &["unload"]);
         replace();
         order(job, &[&load(next)]);
         running.process.signal(Signal::SIGCONT);
-        catch_up(&running);
+        running.catch_up();
     };
     use_and_replace(&mut job, &|| (), &two);
     // This one has the same path and inode as well.
@@ -107,9 +107,9 @@ fn the_probes_of_a_library_go_when_its_file_is_rewritten() {
     order(&mut job, &[&load(&old)]);
     let running = recording(job.pid(), &["--probe", "libone:one_waits"]);
     order(&mut job, &["call enter", "unload"]);
-    catch_up(&running);
+    running.catch_up();
     fs::copy(new, &old).unwrap();
-    catch_up(&running);
+    running.catch_up();
     // A probe at its old offset would now lie in the middle of another instruction.
     order(&mut job, &[&load(&old), "call enter", "work"]);
     let report = running.interrupt().assert_status(0).report();
@@ -123,7 +123,10 @@ fn malformed_libraries_cost_only_their_own_names() {
     use object::{Object, ObjectSection};
     let Some(()) = root() else { return };
     let (scratch, mut random) = (Scratch::new(), seeded());
-    let sound = plugin(&scratch, "one", &[]);
+    // The same bytes are damaged wherever the checkout is.
+    let folders = [repository("tests/programs"), std::env::current_dir().unwrap()];
+    let [sources, own] = folders.map(|folder| format!("-ffile-prefix-map={}=.", folder.display()));
+    let sound = plugin(&scratch, "one", &[&own, &sources]);
     let (bytes, loaded) = (fs::read(&sound).unwrap(), loaded_length(&sound));
     let elf = object::read::elf::ElfFile64::<object::LittleEndian>::parse(&*bytes).unwrap();
     let section = |name| {

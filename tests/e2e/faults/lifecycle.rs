@@ -16,7 +16,7 @@ fn the_recording_ends_whole_with_its_target() {
         let mut job = Process::ready(&mut steady());
         let running = recording(job.pid(), &EVERY_PROBE);
         order(&mut job, &["work", "count 2"]);
-        catch_up(&running);
+        running.catch_up();
         job.write_stdin(commands);
         job.wait().assert_status(status);
         let report = running.finish().assert_status(0).assert_no_faults().report();
@@ -32,7 +32,7 @@ fn an_exec_from_another_thread_is_followed() {
     let mut job = Process::ready(&mut steady());
     let running = recording(job.pid(), &EVERY_PROBE);
     order(&mut job, &["count 2", "exec", "work"]);
-    catch_up(&running);
+    running.catch_up();
     order(&mut job, &["count 3", "deadlock"]);
     let report = running.finish().assert_status(DEADLOCK).assert_no_faults().report();
     assert_eq!(assert_deadlock(&report)[0], u64::from(job.pid()));

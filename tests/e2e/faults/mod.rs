@@ -86,12 +86,6 @@ fn recording(pid: u32, flags: &[&str]) -> Running {
     running
 }
 
-/// Waits until all that has happened so far is in the trace. The next write may already be under way.
-fn catch_up(running: &Running) {
-    running.wait_for_flush();
-    running.wait_for_flush();
-}
-
 /// How many bytes of a process's code differ from its files'.
 fn patched_bytes(pid: u32) -> usize {
     let process = procfs::process::Process::new(pid.cast_signed()).unwrap();

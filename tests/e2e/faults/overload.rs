@@ -30,9 +30,11 @@ fn a_full_ring_costs_detail_and_keeps_the_totals() {
     running.process.signal(Signal::SIGSTOP);
     order(&mut job, &[FLOOD, "count 200"]);
     running.process.signal(Signal::SIGCONT);
-    catch_up(&running);
+    running.catch_up();
     let report = running.interrupt().assert_status(0).report();
-    assert_eq!(named(&report, "threads", "listener")["waits"]["sleep"], 205);
+    // A thread that is preempted until its timer has run out never goes to sleep.
+    let sleeps = named(&report, "threads", "listener")["waits"]["sleep"].as_u64().unwrap();
+    assert!((200..=205).contains(&sleeps), "{sleeps}");
     assert!(has_notice(&report, "fell behind"), "{}", report["notices"]);
 }
 

@@ -11,7 +11,7 @@ fn check_steady(compiler: &str, flags: &[&str]) -> Value {
     let mut job = Process::ready(&mut Command::new(scratch.path("steady")));
     let running = recording(job.pid(), &["--deep", "--on-deadlock", "continue"]);
     order(&mut job, &["work", "work", "deadlock", "work"]);
-    catch_up(&running);
+    running.catch_up();
     let ended = running.interrupt();
     let report = ended.assert_no_faults().report();
     let ledger = named(&report, "locks", "ledger_mutex");

@@ -64,7 +64,7 @@ fn attach_leaves_its_trace_and_no_probe() {
     let mut job = Process::ready(&mut steady());
     let (pid, running) = (job.pid(), recording(job.pid(), &EVERY_PROBE));
     order(&mut job, &["work", "count 4"]);
-    catch_up(&running);
+    running.catch_up();
     let programs = bpf_programs(running.process.pid());
     assert!(patched_bytes(pid) > 0 && !programs.is_empty() && programs.into_iter().all(is_loaded));
     stop_and_kill(running.process.pid(), &mut job, |_| Some(pid));

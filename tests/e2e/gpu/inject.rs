@@ -86,6 +86,8 @@ fn the_tracers_death_strands_no_thread() {
     running.process.signal(Signal::SIGKILL);
     running.process.wait();
     let running = tracer().attach(job.pid(), &["--inject"]);
+    running.process.wait_for_line("recording to");
+    running.catch_up();
     job.write_stdin("k");
     job.wait_for_line("LAUNCHED");
     assert_eq!(saved(&running.interrupt()), 1);

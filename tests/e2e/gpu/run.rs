@@ -71,7 +71,11 @@ fn work_lands_on_its_stream_with_a_flow_from_its_launch() {
 fn a_thread_waits_for_the_gil_and_then_launches_a_kernel() {
     let (Some(cuda), Some(python)) = (cuda(), debian_python()) else { return };
     let mut job = cuda.command(python);
-    let recording = tracer().run(&[], job.arg(repository("tests/programs/gpu/gil_then_launch.py"))).finish();
+    let mut running = tracer().run(&[], job.arg(repository("tests/programs/gpu/gil_then_launch.py")));
+    running.process.wait_for_line("READY");
+    running.catch_up();
+    running.process.write_stdin("\n");
+    let recording = running.finish();
     let steps = "with placed as (select s.*, t.name as row, h.tid as thread from slice s
             join track t on t.id = s.track_id left join thread h on h.utid = extract_arg(t.dimension_arg_set_id, 'utid'))
         select wait.thread, launch.thread, kernel.row, kernel.name, kernel.dur,

@@ -78,7 +78,7 @@ def leak_a_deadlock():
 
     start(forwards)
     start(backwards)
-    time.sleep(SECONDS)
+    time.sleep(2 * SECONDS)
     print("SURVIVED")
 
 

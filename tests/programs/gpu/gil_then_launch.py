@@ -1,6 +1,7 @@
 """A thread waits for the GIL, which the main thread keeps, and launches a kernel when it gets it."""
 
 import ctypes
+import select
 import sys
 import threading
 
@@ -27,6 +28,10 @@ def hog():
 # The launcher then waits in one piece, and cannot ask for the GIL early.
 sys.setswitchinterval(100)
 cuda.cuInit(0)
+print("READY", file=sys.stderr, flush=True)
+# Polling keeps the trace growing, by which a test sees that the tracer has caught up.
+while not select.select([0], [], [], 0.02)[0]:
+    pass
 go.acquire()
 thread = threading.Thread(target=launcher, name="launcher")
 thread.start()

@@ -16,3 +16,5 @@ for _ in range(3):
     synchronize()
     drops_gil.cuMemcpyDtoH_v2(None, None, 0)
     drops_gil.cuLaunchKernel()
+print("DONE", flush=True)
+input()

@@ -2,6 +2,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <fcntl.h>
+#include <poll.h>
 #include <pthread.h>
 #include <semaphore.h>
 #include <signal.h>
@@ -74,6 +75,8 @@ static void start_all_and_pause() {
     START(on_join), START(on_pipe), START(on_child), START(on_condvar), START(in_handler), START(on_sleep);
     std::puts("READY");
     std::fflush(stdout);
+    // Polling keeps the trace growing, by which a test sees that the tracer has caught up.
+    for (pollfd input{0, POLLIN}; poll(&input, 1, 20) == 0;) continue;
     std::getchar();
 }
 

@@ -1,6 +1,7 @@
 // Functions that end in each way that a function can. Each is called 10 times.
 #include <cstdio>
 #include <mutex>
+#include <poll.h>
 #include <stdexcept>
 #include <thread>
 #include <unistd.h>
@@ -41,6 +42,9 @@ int main() {
         usleep(20000);
         shared_mutex.unlock();
         waiter.join();
+        // The tracer learns from the first round where a jump returns to. Polling keeps its trace growing.
+        if (round == 0) std::puts("READY"), std::fflush(stdout);
+        for (pollfd input{0, POLLIN}; poll(&input, 1, 20) == 0;) continue;
     }
     std::printf("caught %d\n", caught);
 }

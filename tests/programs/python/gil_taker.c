@@ -39,10 +39,10 @@ static struct rusage usage(void) {
         if (after.ru_nivcsw != before.ru_nivcsw) doubtful_ns += took;    \
     } while (0)
 
-static void *take_turns(void *rounds) {
+static void *take_turns(void *total_ms) {
     int state;
     TIMED(state = PyGILState_Ensure());
-    for (long round = 0; round < (long)rounds; round++) {
+    for (int round = 0; round < 150 || waited_ns < (long)total_ms * 1000000; round++) {
         void *saved;
         TIMED(saved = PyEval_SaveThread());
         usleep(1000);
@@ -54,8 +54,9 @@ static void *take_turns(void *rounds) {
     return NULL;
 }
 
-void measure(long rounds) {
+// Returns once the thread has waited for this long in all.
+void measure(long total_ms) {
     pthread_t thread;
-    pthread_create(&thread, NULL, take_turns, (void *)rounds);
+    pthread_create(&thread, NULL, take_turns, (void *)total_ms);
     pthread_join(thread, NULL);
 }

@@ -56,7 +56,8 @@ for _ in range(3):
 for thread in [start(saver, "first saver"), start(saver, "second saver")]:
     thread.join()
 start(hog, "hog")
-taker.measure(ctypes.c_long(150))
+has_gil = getattr(sys, "_is_gil_enabled", lambda: True)()
+taker.measure(ctypes.c_long(600 if has_gil else 0))
 finished = True
 print("DONE", flush=True)
 sys.stdin.read()
