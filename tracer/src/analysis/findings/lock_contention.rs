@@ -1,7 +1,7 @@
 //! Locks, other than the GIL, on which threads lose a real part of their time.
 
 use super::{Detector, Facts, major, waiting};
-use crate::analysis::tally::{LockUse, Site, sum};
+use crate::analysis::tally::{Amount, LockUse, Site, sum};
 use crate::analysis::{frames, words};
 use crate::model::{Finding, FindingKind, Origin, WaitKind};
 
@@ -50,8 +50,10 @@ fn judge(lock: &LockUse, facts: &Facts) -> Option<Finding> {
     });
     Some(Finding {
         kind: FindingKind::LockContention,
-        summary: facts
-            .summary(lock.pid, &format!("{} to {}: {}", contention.loses, lock.title(), cost(lock))),
+        summary: facts.summary(
+            lock.pid,
+            &format!("{} to {}: {}", contention.loses, lock.title(), cost(lock, contention.waits)),
+        ),
         advice: advice(lock, contention.sites, sleeper, facts) + &contention.caveat,
         threads: waiters.chain(holders).collect(),
         lost_ns: Some(contention.lost_ns),
@@ -59,13 +61,14 @@ fn judge(lock: &LockUse, facts: &Facts) -> Option<Finding> {
     })
 }
 
-fn cost(lock: &LockUse) -> String {
+fn cost(lock: &LockUse, counted: Amount) -> String {
     let mut parts = Vec::new();
-    let (asleep, waits) = (words::duration(lock.waits.ns), words::count(lock.waits.count, "wait"));
+    let (asleep, waits) = (words::duration(counted.ns), words::count(counted.count, "wait"));
     let [median, p99] = [lock.percentiles.p50_ns, lock.percentiles.p99_ns].map(words::duration);
-    match lock.waits.count {
+    match counted.count {
         0 => {}
-        1 => parts.push(format!("{asleep} asleep in {waits}")),
+        // The percentiles are those of all the waits.
+        count if count == 1 || count < lock.waits.count => parts.push(format!("{asleep} asleep in {waits}")),
         _ => parts.push(format!("{asleep} asleep in {waits} (median {median}, 99th percentile {p99})")),
     }
     if lock.spin_ns > 0 {

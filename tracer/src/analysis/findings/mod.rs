@@ -9,7 +9,7 @@ mod profiler;
 mod python_hooks;
 mod straggler;
 
-use super::tally::{LockUse, Site, Tables, scale, sum};
+use super::tally::{Amount, LockUse, Site, Tables, scale, sum};
 use super::words;
 use crate::model::{
     Awaited, Catalog, Event, Evidence, Finding, Holder, Participant, Pid, StackId, ThreadId, WaitKind,
@@ -78,10 +78,15 @@ impl Facts<'_> {
     fn contention<'a>(&self, lock: &'a LockUse, least_percent: u64) -> Option<Contention<'a>> {
         // A wait with no end belongs to the hang, or with no holder either it is a way to park a thread.
         let is_explained = self.is_hung(lock.pid) || lock.holders.is_empty();
-        let (sites, counted_ns) = match lock.finished_waiters.as_ref().filter(|_| is_explained) {
-            Some(finished) => (finished, lock.lost_ns().saturating_sub(lock.unfinished_ns)),
-            None => (&lock.waiters, lock.lost_ns()),
+        let (sites, excused) = match lock.finished_waiters.as_ref().filter(|_| is_explained) {
+            Some(finished) => (finished, lock.unfinished),
+            None => (&lock.waiters, Amount::default()),
         };
+        let waits = Amount {
+            count: lock.waits.count.saturating_sub(excused.count),
+            ns: lock.waits.ns.saturating_sub(excused.ns),
+        };
+        let counted_ns = waits.ns.saturating_add(lock.spin_ns);
         let lost_ns = counted_ns.saturating_sub(lock.starved_ns);
         let mut waiters = Site::by_thread(sites);
         let (worst, worst_ns) = *waiters.first()?;
@@ -108,13 +113,14 @@ impl Facts<'_> {
         } else {
             String::new()
         };
-        Some(Contention { sites, lost_ns: counted_ns, loses, caveat })
+        Some(Contention { sites, waits, lost_ns: counted_ns, loses, caveat })
     }
 }
 
 struct Contention<'a> {
     /// The waiters and their loss, apart from waits that a hang explains.
     sites: &'a [Site],
+    waits: Amount,
     lost_ns: u64,
     /// `4 threads lose 50% of their working time`.
     loses: String,

@@ -32,7 +32,7 @@ pub struct LockUse {
     pub spin_ns: u64,
     pub percentiles: Percentiles,
     /// The part of `waits` that was still going on when recording ended.
-    pub unfinished_ns: u64,
+    pub unfinished: Amount,
     /// The part of `waits` in which the waiter had been woken and lacked only a CPU.
     pub starved_ns: u64,
     pub waiters: Vec<Site>,
@@ -77,8 +77,9 @@ struct Sums {
     starved_ns: u64,
     histogram: Histogram,
     waiters: Sites,
-    /// A part of `waiters`.
-    unfinished: Sites,
+    /// Parts of `waits` and of `waiters`.
+    unfinished: Amount,
+    unfinished_waiters: Sites,
 }
 
 impl Sums {
@@ -102,7 +103,10 @@ impl Locks {
                 let (sums, hand_offs) = self.entry(wait.thread.pid, wait.kind, wait.lock);
                 let ns = wait.end.since(wait.start);
                 sums.record(wait.thread, wait.stack, Amount::one(ns));
-                sums.unfinished.add(wait.thread, wait.stack, if wait.unfinished { ns } else { 0 });
+                if wait.unfinished {
+                    sums.unfinished += Amount::one(ns);
+                    sums.unfinished_waiters.add(wait.thread, wait.stack, ns);
+                }
                 let since_woken = wait.waker.map_or(0, |waker| wait.end.since(waker.time.max(wait.start)));
                 add(&mut sums.starved_ns, since_woken.saturating_sub(WAKE_UP_NS));
                 hand_offs.observe(wait, history);
@@ -199,7 +203,8 @@ impl Group {
         self.sums.waits += other.sums.waits;
         self.sums.holds += other.sums.holds;
         add(&mut self.sums.spin_ns, other.sums.spin_ns);
-        self.sums.unfinished.absorb(other.sums.unfinished);
+        self.sums.unfinished += other.sums.unfinished;
+        self.sums.unfinished_waiters.absorb(other.sums.unfinished_waiters);
         add(&mut self.sums.starved_ns, other.sums.starved_ns);
         self.sums.histogram.absorb(other.sums.histogram);
         self.sums.waiters.absorb(other.sums.waiters);
@@ -210,10 +215,9 @@ impl Group {
 
     fn finish(self, name: &str, has_symbol: bool, catalog: &Catalog) -> LockUse {
         let lock = self.key.id.and_then(|id| catalog.lock(id)).filter(|_| self.instances == 1);
-        let unfinished_ns = self.sums.unfinished.total_ns();
-        let finished = || self.sums.waiters.without(&self.sums.unfinished).ranked(catalog);
+        let finished = || self.sums.waiters.without(&self.sums.unfinished_waiters).ranked(catalog);
         LockUse {
-            finished_waiters: (unfinished_ns > 0).then(finished),
+            finished_waiters: (self.sums.unfinished.count > 0).then(finished),
             pid: self.key.pid,
             kind: self.key.kind,
             name: name.to_owned(),
@@ -224,7 +228,7 @@ impl Group {
             holds: self.sums.holds,
             spin_ns: self.sums.spin_ns,
             percentiles: self.sums.histogram.percentiles(),
-            unfinished_ns,
+            unfinished: self.sums.unfinished,
             starved_ns: self.sums.starved_ns,
             waiters: self.sums.waiters.ranked(catalog),
             holders: self.blame.holders.ranked(catalog),

@@ -84,6 +84,7 @@ fn contention_before_a_deadlock_is_not_blamed_on_the_wait_that_hung() {
     assert_eq!(report.kinds(), [FindingKind::Deadlock, FindingKind::LockContention]);
     let contention = &report.findings[1];
     assert_eq!(contention.lost_ns, Some(at(500 * MS).0));
+    assert!(contention.summary.ends_with("500 ms asleep in 1 wait"), "{}", contention.summary);
     assert!(contention.threads.iter().all(|part| part.stack[0].function == "post"), "{contention:#?}");
 }
 
