@@ -90,6 +90,8 @@ impl Watchdog {
         is_quiet: bool,
         has_signal: impl Fn() -> bool,
     ) -> Result<Vec<Finding>> {
+        // That signal has ended nothing.
+        self.before_signal = None;
         let start = Instant::now();
         if start < self.due {
             return Ok(Vec::new());
@@ -176,6 +178,8 @@ impl Watchdog {
             .flat_map(|thread| &mut thread.wait)
             .for_each(|wait| wait.confirmed = false);
 
+        // Without BPF there are no CPU samples to wait for.
+        let looks_for_stacks = session.observer.kernel().map_or(0, |_| LOOKS_FOR_STACKS);
         let start = self.snapshot.time;
         for looks in 0.. {
             let watched = Duration::from_nanos(self.snapshot.time.since(start));
@@ -184,7 +188,7 @@ impl Watchdog {
             let is_clear = forecast == verdict && (forecast != Verdict::Stalled || watched >= STALL_SETTLES);
             let is_unseen =
                 |thread: &ThreadSnapshot| thread.state == ThreadState::Running && has_no_stack(thread);
-            let is_whole = looks >= LOOKS_FOR_STACKS || !self.snapshot.threads.iter().any(is_unseen);
+            let is_whole = looks >= looks_for_stacks || !self.snapshot.threads.iter().any(is_unseen);
             if is_clear && is_whole || watched > patience {
                 break;
             }
