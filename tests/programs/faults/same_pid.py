@@ -13,7 +13,9 @@ from pathlib import Path
 tracer, steady, library = sys.argv[1:]
 # A new thread of the tracer's can take the pid first.
 AS_500 = """until
-    echo 499 >/proc/sys/kernel/ns_last_pid; sh -c '[ $$ = 500 ] || exit 9; exec "$0" "$1"' "$0" "$1"; [ $? != 9 ]
+    echo 499 >/proc/sys/kernel/ns_last_pid
+    sh -c '[ $$ = 500 ] || exit 9; exec "$0" "$1"' "$0" "$1"
+    [ $? != 9 ]
 do :; done"""
 PIPES = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
 assert os.getpid() < 10, "this is not a new PID namespace"
