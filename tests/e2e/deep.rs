@@ -105,7 +105,7 @@ fn follows_pythons_own_locks() {
             [
                 // Each has its name from the first hold on, even the lock that is never nested or waited for.
                 "select name, count(*) >= 5 from slice where category = 'hold' and dur >= 1e7
-                 and name glob '*_lock' group by name order by name",
+                 and substr(name, 13) in ('log_lock', 'lone_lock', 'model_lock') group by name order by name",
                 "select count(*) from slice s join track t on s.track_id = t.id where t.name = 'GIL holder'",
             ],
         );

@@ -138,10 +138,15 @@ pub struct StackHeader {
     pub code_pages: u64,
     pub gil: GilState,
     /// For a waker, the tid that it woke. For a sample, 1 if it fell in the kernel. At a probe, the
-    /// Python lock that is asked for.
+    /// Python lock that is asked for, or one that is released plus [`Self::RELEASED`].
     pub detail: u64,
     pub python_frames: u32,
     pub stack_bytes: u32,
+}
+
+impl StackHeader {
+    /// A bit that no object's address has.
+    pub const RELEASED: u64 = 1;
 }
 
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]

@@ -173,7 +173,7 @@ fn offer_name(thread: &mut ThreadState, lock: &HeldLock, time: u64) {
         && budget::notable_stack(&mut thread.budgets, time, Priority::Repeat)
         && let Some(buffer) = stack::claim_for_probe()
     {
-        stack::send_at_probe(buffer, thread, time, lock.address);
+        stack::send_at_probe(buffer, thread, time, lock.address | StackHeader::RELEASED);
         stack::give_back(buffer);
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use tracer_common::kernel::{self, LockKey, LockState, mode};
+use tracer_common::kernel::{self, LockKey, LockState, StackHeader, mode};
 
 use super::image::Image;
 use super::native::AddressSpace;
@@ -49,10 +49,19 @@ fn lock(
 impl Image {
     /// Names the Python lock that a thread asks for or lets go of, by the variables of its frames.
     pub fn name_python_lock(&mut self, shared: &mut Shared, raw: RawStack) {
-        let (pid, address) = (self.pid, Address(raw.head.detail));
-        if let Some((interpreter, memory)) = self.interpreter_mut() {
-            let name = interpreter.lock_name(memory, raw.python, address);
-            shared.output.lock(Lock { pid, kind: WaitKind::PythonLock, address, name });
+        let (pid, address) = (self.pid, Address(raw.head.detail & !StackHeader::RELEASED));
+        let is_release = raw.head.detail & StackHeader::RELEASED != 0;
+        let Some((interpreter, memory)) = self.interpreter_mut() else { return };
+        // The search for names is rationed, and locks that are waited for or nested come first.
+        if is_release && !interpreter.can_spare_a_search() {
+            return;
+        }
+        let name = interpreter.lock_name(memory, raw.python, address);
+        let lock = Lock { pid, kind: WaitKind::PythonLock, address, name };
+        if is_release {
+            shared.output.name_for_now(lock);
+        } else {
+            shared.output.lock(lock);
         }
     }
 }

@@ -20,6 +20,8 @@ pub struct Output {
     stacks: FxHashMap<Stack, StackId>,
     locks: FxHashMap<Pid, FxHashMap<(Address, WaitKind), LockId>>,
     lock_count: u32,
+    /// The locks whose names give way to the next.
+    named_for_now: FxHashSet<LockId>,
     /// The next id of a frame, a stack and a lock. A flight recorder can use them all up, long after it forgot the first.
     next: [Wrapping<u32>; 3],
     notices: FxHashSet<String>,
@@ -40,6 +42,7 @@ impl Output {
             locks.retain(|_, id| used.locks.contains(id));
             !locks.is_empty()
         });
+        self.named_for_now.retain(|id| used.locks.contains(id));
         self.lock_count = used.locks.len() as u32;
         if self.notices.len() > MAX_NOTICES {
             self.notices.clear();
@@ -97,10 +100,22 @@ impl Output {
             }
         };
         // A Python lock goes by a different variable in each place that uses it. The first name stays.
-        if self.catalog.lock(id).is_none_or(|known| known.name.is_none() && lock.name.is_some()) {
+        let gives_way = lock.name.is_some() && self.named_for_now.remove(&id);
+        let is_news = |known: &Lock| known.name != lock.name && (gives_way || known.name.is_none());
+        if self.catalog.lock(id).is_none_or(is_news) {
             self.emit(Event::Lock(id, lock));
         }
         Some(id)
+    }
+
+    /// Names a lock that has only been held. It may soon be freed, and leave its address to one that matters more.
+    pub fn name_for_now(&mut self, lock: Lock) {
+        let Some(id) = self.lock(Lock { name: None, ..lock }) else { return };
+        if self.named_for_now.contains(&id) || self.catalog.lock(id).is_some_and(|known| known.name.is_none())
+        {
+            self.lock(lock);
+            self.named_for_now.insert(id);
+        }
     }
 
     /// Another library may be loaded at the same addresses.
@@ -113,5 +128,33 @@ impl Output {
     /// After an exec, or when the pid is used again, the same addresses are other locks.
     pub fn forget_locks(&mut self, pid: Pid) {
         self.locks.remove(&pid);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_name_of_a_lock_that_was_only_held_gives_way_to_its_successors() {
+        let lock = |name: Option<&str>| Lock {
+            pid: Pid(1),
+            kind: WaitKind::PythonLock,
+            address: Address(64),
+            name: name.map(str::to_owned),
+        };
+        let mut output = Output::default();
+        for name in [Some("warm_up"), None, Some("warm_up"), Some("held")] {
+            output.name_for_now(lock(name));
+            output.lock(lock(None));
+        }
+        output.lock(lock(Some("awaited")));
+        output.name_for_now(lock(Some("alias")));
+        output.lock(lock(Some("parameter")));
+        let names = output.events.iter().filter_map(|event| match event {
+            Event::Lock(_, lock) => lock.name.as_deref(),
+            _ => None,
+        });
+        assert_eq!(names.collect::<Vec<_>>(), ["warm_up", "held", "awaited"]);
     }
 }

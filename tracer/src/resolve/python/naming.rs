@@ -46,6 +46,16 @@ impl Default for NameCache {
 }
 
 impl NameCache {
+    fn credit_at(&mut self, now: Instant) -> f64 {
+        self.credit = MAX_CREDIT.min(self.credit + (now - self.credited).as_secs_f64() * OBJECTS_PER_SECOND);
+        self.credited = now;
+        self.credit
+    }
+
+    pub fn has_credit_to_spare(&mut self) -> bool {
+        self.credit_at(Instant::now()) > MAX_CREDIT / 2.0
+    }
+
     /// Names `target` as `frames[caller]` or one of its callers does. The frames inside it are library code.
     pub fn name(
         &mut self,
@@ -61,9 +71,7 @@ impl NameCache {
             Some(Err(tried)) if now - *tried < RETRY => return None,
             _ => {}
         }
-        self.credit = MAX_CREDIT.min(self.credit + (now - self.credited).as_secs_f64() * OBJECTS_PER_SECOND);
-        self.credited = now;
-        if self.credit <= 0.0 {
+        if self.credit_at(now) <= 0.0 {
             return None;
         }
 

@@ -103,6 +103,10 @@ impl Interpreter {
         named.map(|named| named.name).or_else(|| self.name_in_script(memory, lock.0))
     }
 
+    pub fn can_spare_a_search(&mut self) -> bool {
+        self.names.has_credit_to_spare()
+    }
+
     /// The main script's global for an object. It outlasts the frames, which may be gone when a trace asks.
     fn name_in_script(&self, memory: &Memory, object: u64) -> Option<String> {
         let objects = self.objects(memory);
