@@ -25,7 +25,7 @@ impl Detector for GilContention {
 
 fn judge(lock: &LockUse, gil: &GilUse, facts: &Facts) -> Option<Finding> {
     let contention = facts.contention(lock, LEAST_PERCENT)?;
-    let holders = &lock.holders;
+    let holders = contention.holders;
     let blamed_ns = sum(holders.iter().map(|site| site.ns));
     let holder_blocks = holders.first().is_some_and(|site| blocks(site, gil));
     let convoy = convoy(gil, facts).filter(|_| !holder_blocks);

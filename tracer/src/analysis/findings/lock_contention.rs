@@ -1,6 +1,6 @@
 //! Locks, other than the GIL, on which threads lose a real part of their time.
 
-use super::{Detector, Facts, major, waiting};
+use super::{Contention, Detector, Facts, major, waiting};
 use crate::analysis::tally::{Amount, LockUse, Site, sum};
 use crate::analysis::{frames, words};
 use crate::model::{Finding, FindingKind, Origin, WaitKind};
@@ -21,7 +21,7 @@ impl Detector for LockContention {
 
 fn judge(lock: &LockUse, facts: &Facts) -> Option<Finding> {
     let contention = facts.contention(lock, LEAST_PERCENT)?;
-    let blamed_ns = sum(lock.holders.iter().map(|site| site.ns));
+    let blamed_ns = sum(contention.holders.iter().map(|site| site.ns));
     let sleeper = lock.sleeping_holders.first().filter(|site| site.ns > blamed_ns / 3);
     // A pool whose workers share one receiver: the lock is held while there is nothing to do.
     if sleeper
@@ -32,9 +32,9 @@ fn judge(lock: &LockUse, facts: &Facts) -> Option<Finding> {
     }
     let waiters = major(contention.sites).map(|site| {
         let waiter = facts.at(site, "lose", &format!("{} to it here", words::duration(site.ns)));
-        waiting(waiter, lock.kind, Some(&lock.name), &lock.holders)
+        waiting(waiter, lock.kind, Some(&lock.name), contention.holders)
     });
-    let holders = major(&lock.holders).map(|site| {
+    let holders = major(contention.holders).map(|site| {
         let sleeps =
             lock.sleeping_holders.iter().any(|other| other.frame == site.frame && other.ns > site.ns / 2);
         let place = match site.stack {
@@ -54,7 +54,7 @@ fn judge(lock: &LockUse, facts: &Facts) -> Option<Finding> {
             lock.pid,
             &format!("{} to {}: {}", contention.loses, lock.title(), cost(lock, contention.waits)),
         ),
-        advice: advice(lock, contention.sites, sleeper, facts) + &contention.caveat,
+        advice: advice(lock, &contention, sleeper, facts) + &contention.caveat,
         threads: waiters.chain(holders).collect(),
         lost_ns: Some(contention.lost_ns),
         test: None,
@@ -78,19 +78,23 @@ fn cost(lock: &LockUse, counted: Amount) -> String {
 }
 
 /// Where to look. A release that is a tail call seems to be in the caller of the function that took the lock.
-fn locked_region(lock: &LockUse, waiters: &[Site], facts: &Facts) -> String {
-    let holder = lock.holders.first().filter(|site| site.frame.is_some());
+fn locked_region(contention: &Contention, facts: &Facts) -> String {
+    let holder = contention.holders.first().filter(|site| site.frame.is_some());
     let is_below_holder = |waiter: &&Site| {
         let mut stack = waiter.stack.into_iter().flat_map(|stack| facts.catalog.frames(stack));
         holder.is_none_or(|holder| stack.any(|frame| holder.frame.as_ref() == Some(frame)))
     };
-    waiters.iter().find(is_below_holder).or(holder).map(Site::describe).unwrap_or_default()
+    contention.sites.iter().find(is_below_holder).or(holder).map(Site::describe).unwrap_or_default()
 }
 
-fn advice(lock: &LockUse, waiters: &[Site], sleeper: Option<&Site>, facts: &Facts) -> String {
-    let place = locked_region(lock, waiters, facts);
-    let stack =
-        waiters.first().and_then(|site| site.stack).into_iter().flat_map(|id| facts.catalog.frames(id));
+fn advice(lock: &LockUse, contention: &Contention, sleeper: Option<&Site>, facts: &Facts) -> String {
+    let place = locked_region(contention, facts);
+    let stack = contention
+        .sites
+        .first()
+        .and_then(|site| site.stack)
+        .into_iter()
+        .flat_map(|id| facts.catalog.frames(id));
     let in_allocator = stack
         .take_while(|frame| frame.origin == Origin::System)
         .any(|frame| ALLOCATOR_FUNCTIONS.iter().any(|name| frame.function.ends_with(name)));

@@ -78,13 +78,9 @@ impl Facts<'_> {
     fn contention<'a>(&self, lock: &'a LockUse, least_percent: u64) -> Option<Contention<'a>> {
         // A wait with no end belongs to the hang, or with no holder either it is a way to park a thread.
         let is_explained = self.is_hung(lock.pid) || lock.holders.is_empty();
-        let (sites, excused) = match lock.finished_waiters.as_ref().filter(|_| is_explained) {
-            Some(finished) => (finished, lock.unfinished),
-            None => (&lock.waiters, Amount::default()),
-        };
-        let waits = Amount {
-            count: lock.waits.count.saturating_sub(excused.count),
-            ns: lock.waits.ns.saturating_sub(excused.ns),
+        let (waits, sites, holders) = match lock.finished.as_ref().filter(|_| is_explained) {
+            Some(finished) => (finished.waits, &finished.waiters, &finished.holders),
+            None => (lock.waits, &lock.waiters, &lock.holders),
         };
         let counted_ns = waits.ns.saturating_add(lock.spin_ns);
         let lost_ns = counted_ns.saturating_sub(lock.starved_ns);
@@ -113,13 +109,14 @@ impl Facts<'_> {
         } else {
             String::new()
         };
-        Some(Contention { sites, waits, lost_ns: counted_ns, loses, caveat })
+        Some(Contention { sites, holders, waits, lost_ns: counted_ns, loses, caveat })
     }
 }
 
 struct Contention<'a> {
-    /// The waiters and their loss, apart from waits that a hang explains.
+    /// The waiters, the holders and the loss, apart from waits that a hang explains.
     sites: &'a [Site],
+    holders: &'a [Site],
     waits: Amount,
     lost_ns: u64,
     /// `4 threads lose 50% of their working time`.

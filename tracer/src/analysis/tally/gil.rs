@@ -9,9 +9,10 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
+use super::sites::WaitSites;
 use super::{Amount, LockUse, Site, Sites, scale, sum};
 use crate::analysis::frames;
-use crate::model::{CallSource, Catalog, Event, Pid, StackId, ThreadId, Timestamp, WaitKind};
+use crate::model::{CallSource, Catalog, Event, Pid, StackId, ThreadId, Timestamp, Wait, WaitKind};
 
 /// How many recent samples, blocks and waits of a process are matched against each other.
 const RECENT: usize = 4096;
@@ -43,23 +44,32 @@ pub struct GilUse {
     pub pid: Pid,
     /// The code that ran or slept with the GIL while others waited, weighted by that waiting.
     holders: Vec<Site>,
+    /// The same without the waits that never ended.
+    finished_holders: Vec<Site>,
     pub blocks: Vec<GilBlock>,
     pub slow_waits: BTreeMap<ThreadId, Amount>,
 }
 
 impl GilUse {
-    /// Replaces the places where the GIL was dropped by the code that ran with it, if enough of that was seen.
     pub(super) fn explain(&self, locks: &mut [LockUse]) {
-        let seen_ns = sum(self.holders.iter().map(|site| site.ns));
         for lock in locks.iter_mut().filter(|lock| (lock.pid, lock.kind) == (self.pid, WaitKind::Gil)) {
-            if seen_ns >= lock.waits.ns / 4 && seen_ns >= LEAST_SEEN_NS || lock.holders.is_empty() {
-                let to_total = |ns| scale(ns, lock.waits.ns, seen_ns);
-                lock.holders = self.holders.clone();
-                for site in &mut lock.holders {
-                    site.ns = to_total(site.ns);
-                    site.threads.iter_mut().for_each(|(_, ns)| *ns = to_total(*ns));
-                }
+            prefer_seen(&mut lock.holders, &self.holders, lock.waits.ns);
+            if let Some(finished) = &mut lock.finished {
+                prefer_seen(&mut finished.holders, &self.finished_holders, finished.waits.ns);
             }
+        }
+    }
+}
+
+/// Replaces the places where the GIL was dropped by the code that ran with it, if enough of that was seen.
+fn prefer_seen(holders: &mut Vec<Site>, seen: &[Site], waited_ns: u64) {
+    let seen_ns = sum(seen.iter().map(|site| site.ns));
+    if seen_ns >= waited_ns / 4 && seen_ns >= LEAST_SEEN_NS || holders.is_empty() {
+        let to_total = |ns| scale(ns, waited_ns, seen_ns);
+        *holders = seen.to_vec();
+        for site in holders {
+            site.ns = to_total(site.ns);
+            site.threads.iter_mut().for_each(|(_, ns)| *ns = to_total(*ns));
         }
     }
 }
@@ -72,11 +82,16 @@ struct Span {
     start: Timestamp,
     end: Timestamp,
     ns: u64,
+    unfinished: bool,
 }
 
 impl Span {
     fn solid(thread: ThreadId, stack: Option<StackId>, start: Timestamp, end: Timestamp) -> Self {
-        Self { thread, stack, start, end, ns: end.since(start) }
+        Self { thread, stack, start, end, ns: end.since(start), unfinished: false }
+    }
+
+    fn of(wait: &Wait) -> Self {
+        Self { unfinished: wait.unfinished, ..Self::solid(wait.thread, wait.stack, wait.start, wait.end) }
     }
 
     /// How much of this wait passed during another thread's `block`.
@@ -110,14 +125,14 @@ struct Gil {
     blocks: VecDeque<(Span, usize)>,
     block_index: BTreeMap<(Blocker, Option<StackId>), usize>,
     block_sums: Vec<(Blocker, BlockSums)>,
-    holders: Sites,
+    holders: WaitSites,
     slow_waits: BTreeMap<ThreadId, Amount>,
 }
 
 impl Gil {
     fn wait(&mut self, wait: Span) {
         for sample in self.samples.iter().rev().take_while(|sample| sample.end >= wait.start) {
-            self.holders.add(sample.thread, sample.stack, wait.waited_at(sample));
+            self.holders.add(sample.thread, sample.stack, wait.waited_at(sample), wait.unfinished);
         }
         for (block, index) in self.blocks.iter().rev().take_while(|(block, _)| block.end > wait.start) {
             charge(&mut self.holders, &mut self.block_sums[*index], block, &wait);
@@ -127,12 +142,12 @@ impl Gil {
 
     fn sample(&mut self, sample: Span) {
         for wait in self.waits.iter().rev().take_while(|wait| wait.end > sample.end) {
-            self.holders.add(sample.thread, sample.stack, wait.waited_at(&sample));
+            self.holders.add(sample.thread, sample.stack, wait.waited_at(&sample), wait.unfinished);
         }
         remember(&mut self.samples, sample, |sample| sample.end);
     }
 
-    fn block(&mut self, blocker: Blocker, block: Span, unfinished: bool) {
+    fn block(&mut self, blocker: Blocker, block: Span) {
         let index = *self.block_index.entry((blocker.clone(), block.stack)).or_insert(self.block_sums.len());
         if index == self.block_sums.len() {
             self.block_sums.push((blocker, BlockSums::default()));
@@ -140,7 +155,7 @@ impl Gil {
         let sums = &mut self.block_sums[index].1;
         sums.amount += Amount::one(block.ns);
         sums.longest_ns = sums.longest_ns.max(block.ns);
-        sums.unfinished |= unfinished;
+        sums.unfinished |= block.unfinished;
         sums.holders.add(block.thread, block.stack, block.ns.max(1));
         for wait in self.waits.iter().rev().take_while(|wait| wait.end > block.start) {
             charge(&mut self.holders, &mut self.block_sums[index], &block, wait);
@@ -182,6 +197,7 @@ impl Gil {
         GilUse {
             pid,
             holders: self.holders.ranked(catalog),
+            finished_holders: self.holders.ranked_finished(catalog),
             blocks: blocks.collect(),
             slow_waits: self.slow_waits,
         }
@@ -197,12 +213,12 @@ fn remember<T>(queue: &mut VecDeque<T>, entry: T, end: impl Fn(&T) -> Timestamp)
     }
 }
 
-fn charge(holders: &mut Sites, (blocker, sums): &mut (Blocker, BlockSums), block: &Span, wait: &Span) {
+fn charge(holders: &mut WaitSites, (blocker, sums): &mut (Blocker, BlockSums), block: &Span, wait: &Span) {
     let ns = wait.waited_during(block);
     sums.victims.add(wait.thread, wait.stack, ns);
     // A call's time is made of waits and samples, which are charged already.
     if matches!(blocker, Blocker::Wait(_)) {
-        holders.add(block.thread, block.stack, ns);
+        holders.add(block.thread, block.stack, ns, wait.unfinished);
     }
 }
 
@@ -213,16 +229,14 @@ impl Gils {
     pub fn observe(&mut self, event: &Event, sample_period_ns: u64) {
         match event {
             Event::Wait(wait) if wait.kind == WaitKind::Gil => {
-                let (gil, span) =
-                    (self.of(wait.thread), Span::solid(wait.thread, wait.stack, wait.start, wait.end));
+                let (gil, span) = (self.of(wait.thread), Span::of(wait));
                 if span.ns >= SLOW_WAIT_NS {
                     *gil.slow_waits.entry(wait.thread).or_default() += Amount::one(span.ns);
                 }
                 gil.wait(span);
             }
             Event::Wait(wait) if wait.holds_gil => {
-                let span = Span::solid(wait.thread, wait.stack, wait.start, wait.end);
-                self.of(wait.thread).block(Blocker::Wait(wait.kind), span, wait.unfinished);
+                self.of(wait.thread).block(Blocker::Wait(wait.kind), Span::of(wait));
             }
             Event::ShortWaits(waits) if waits.kind == WaitKind::Gil => {
                 let span = Span::solid(waits.thread, waits.stack, waits.first_start, waits.last_end);
@@ -234,11 +248,8 @@ impl Gils {
             }
             Event::Call(call) if call.holds_gil == Some(true) && call.source != CallSource::Probe => {
                 let span = Span::solid(call.thread, call.stack, call.start, call.end);
-                self.of(call.thread).block(
-                    Blocker::Call(call.source, call.name.clone()),
-                    span,
-                    call.unfinished,
-                );
+                let blocker = Blocker::Call(call.source, call.name.clone());
+                self.of(call.thread).block(blocker, Span { unfinished: call.unfinished, ..span });
             }
             _ => {}
         }

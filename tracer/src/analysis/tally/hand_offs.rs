@@ -6,6 +6,7 @@
 use std::collections::VecDeque;
 
 use super::history::History;
+use super::sites::WaitSites;
 use super::{Sites, add, scale};
 use crate::model::{Evidence, Holder, StackId, ThreadId, Timestamp, Wait, WaitKind};
 
@@ -26,7 +27,7 @@ struct Release {
 #[derive(Default)]
 pub struct Blame {
     /// All waiting that has a culprit: where that thread slept with the lock, or else where it released it.
-    pub holders: Sites,
+    pub holders: WaitSites,
     /// The part of `holders` during which the holder slept.
     pub asleep: Sites,
 }
@@ -34,8 +35,8 @@ pub struct Blame {
 impl Blame {
     fn charge(&mut self, release: &Release) {
         let slept_ns = scale(release.blamed_ns, release.slept_ns, release.held_ns);
-        self.holders.add(release.thread, release.stack, release.blamed_ns - slept_ns);
-        self.holders.add(release.thread, release.slept_in, slept_ns);
+        self.holders.add(release.thread, release.stack, release.blamed_ns - slept_ns, false);
+        self.holders.add(release.thread, release.slept_in, slept_ns, false);
         self.asleep.add(release.thread, release.slept_in, slept_ns);
     }
 }
@@ -66,7 +67,7 @@ impl HandOffs {
             // The time from the wake-up until the waiter runs is part of the price of that release.
             (Some(release), Some(_), _) => add(&mut release.blamed_ns, wait.end.since(from)),
             (None, _, Some(Holder { thread, evidence: Evidence::Recorded })) => {
-                self.blame.holders.add(thread, None, wait.end.since(from));
+                self.blame.holders.add(thread, None, wait.end.since(from), wait.unfinished);
             }
             _ => {}
         }

@@ -8,7 +8,8 @@ use rustc_hash::FxHashMap;
 use super::hand_offs::{Blame, HandOffs};
 use super::histogram::Histogram;
 use super::history::History;
-use super::{Amount, Percentiles, Site, Sites, add, sum};
+use super::sites::WaitSites;
+use super::{Amount, Percentiles, Site, add, sum};
 use crate::analysis::{frames, words};
 use crate::model::{Address, Catalog, Event, LockId, Pid, StackId, ThreadId, WaitKind};
 
@@ -31,17 +32,23 @@ pub struct LockUse {
     /// CPU time burned on taking and releasing it, estimated from samples.
     pub spin_ns: u64,
     pub percentiles: Percentiles,
-    /// The part of `waits` that was still going on when recording ended.
-    pub unfinished: Amount,
     /// The part of `waits` in which the waiter had been woken and lacked only a CPU.
     pub starved_ns: u64,
     pub waiters: Vec<Site>,
-    /// The same without the unfinished waits, if there are any.
-    pub finished_waiters: Option<Vec<Site>>,
     /// Each is charged with the waiting that it caused.
     pub holders: Vec<Site>,
     /// The places among `holders` where a thread slept with the lock held.
     pub sleeping_holders: Vec<Site>,
+    /// Present if some waits were still going on when recording ended.
+    pub finished: Option<Finished>,
+}
+
+/// The use of a lock without the waits that never ended.
+#[derive(Debug)]
+pub struct Finished {
+    pub waits: Amount,
+    pub waiters: Vec<Site>,
+    pub holders: Vec<Site>,
 }
 
 impl LockUse {
@@ -76,17 +83,19 @@ struct Sums {
     spin_ns: u64,
     starved_ns: u64,
     histogram: Histogram,
-    waiters: Sites,
-    /// Parts of `waits` and of `waiters`.
+    waiters: WaitSites,
+    /// A part of `waits`.
     unfinished: Amount,
-    unfinished_waiters: Sites,
 }
 
 impl Sums {
-    fn record(&mut self, thread: ThreadId, stack: Option<StackId>, amount: Amount) {
+    fn record(&mut self, thread: ThreadId, stack: Option<StackId>, amount: Amount, unfinished: bool) {
         self.waits += amount;
         self.histogram.record(amount);
-        self.waiters.add(thread, stack, amount.ns);
+        self.waiters.add(thread, stack, amount.ns, unfinished);
+        if unfinished {
+            self.unfinished += amount;
+        }
     }
 }
 
@@ -101,19 +110,24 @@ impl Locks {
         match event {
             Event::Wait(wait) if self.is_time_lost(wait.kind, wait.stack, catalog) => {
                 let (sums, hand_offs) = self.entry(wait.thread.pid, wait.kind, wait.lock);
-                let ns = wait.end.since(wait.start);
-                sums.record(wait.thread, wait.stack, Amount::one(ns));
-                if wait.unfinished {
-                    sums.unfinished += Amount::one(ns);
-                    sums.unfinished_waiters.add(wait.thread, wait.stack, ns);
-                }
+                sums.record(
+                    wait.thread,
+                    wait.stack,
+                    Amount::one(wait.end.since(wait.start)),
+                    wait.unfinished,
+                );
                 let since_woken = wait.waker.map_or(0, |waker| wait.end.since(waker.time.max(wait.start)));
                 add(&mut sums.starved_ns, since_woken.saturating_sub(WAKE_UP_NS));
                 hand_offs.observe(wait, history);
             }
             Event::ShortWaits(waits) if self.is_time_lost(waits.kind, waits.stack, catalog) => {
                 let (sums, _) = self.entry(waits.thread.pid, waits.kind, waits.lock);
-                sums.record(waits.thread, waits.stack, Amount { count: waits.count, ns: waits.wait_ns });
+                sums.record(
+                    waits.thread,
+                    waits.stack,
+                    Amount { count: waits.count, ns: waits.wait_ns },
+                    false,
+                );
             }
             Event::Holds(holds) => {
                 if let Some(lock) = catalog.lock(holds.lock) {
@@ -130,7 +144,7 @@ impl Locks {
                 {
                     let (sums, _) = self.entry(sample.thread.pid, lock.kind, sample.spins_on);
                     add(&mut sums.spin_ns, sample_period_ns);
-                    sums.waiters.add(sample.thread, Some(sample.stack), sample_period_ns);
+                    sums.waiters.add(sample.thread, Some(sample.stack), sample_period_ns, false);
                 }
             }
             _ => {}
@@ -204,7 +218,6 @@ impl Group {
         self.sums.holds += other.sums.holds;
         add(&mut self.sums.spin_ns, other.sums.spin_ns);
         self.sums.unfinished += other.sums.unfinished;
-        self.sums.unfinished_waiters.absorb(other.sums.unfinished_waiters);
         add(&mut self.sums.starved_ns, other.sums.starved_ns);
         self.sums.histogram.absorb(other.sums.histogram);
         self.sums.waiters.absorb(other.sums.waiters);
@@ -215,20 +228,27 @@ impl Group {
 
     fn finish(self, name: &str, has_symbol: bool, catalog: &Catalog) -> LockUse {
         let lock = self.key.id.and_then(|id| catalog.lock(id)).filter(|_| self.instances == 1);
-        let finished = || self.sums.waiters.without(&self.sums.unfinished_waiters).ranked(catalog);
+        let Sums { waits, unfinished, .. } = self.sums;
+        let finished = || Finished {
+            waits: Amount {
+                count: waits.count.saturating_sub(unfinished.count),
+                ns: waits.ns.saturating_sub(unfinished.ns),
+            },
+            waiters: self.sums.waiters.ranked_finished(catalog),
+            holders: self.blame.holders.ranked_finished(catalog),
+        };
         LockUse {
-            finished_waiters: (self.sums.unfinished.count > 0).then(finished),
+            finished: (unfinished.count > 0).then(finished),
             pid: self.key.pid,
             kind: self.key.kind,
             name: name.to_owned(),
             has_symbol,
             address: lock.map(|lock| lock.address),
             instances: self.instances,
-            waits: self.sums.waits,
+            waits,
             holds: self.sums.holds,
             spin_ns: self.sums.spin_ns,
             percentiles: self.sums.histogram.percentiles(),
-            unfinished: self.sums.unfinished,
             starved_ns: self.sums.starved_ns,
             waiters: self.sums.waiters.ranked(catalog),
             holders: self.blame.holders.ranked(catalog),

@@ -60,7 +60,7 @@ impl Sites {
     }
 
     /// What is left when `part` is taken away.
-    pub fn without(&self, part: &Self) -> Self {
+    fn without(&self, part: &Self) -> Self {
         let mut rest = Self::default();
         for (&(thread, stack), ns) in &self.0 {
             rest.add(thread, stack, ns.saturating_sub(part.0.get(&(thread, stack)).copied().unwrap_or(0)));
@@ -112,5 +112,34 @@ impl Sites {
             }
         }
         spread
+    }
+}
+
+/// The sites of some waiting, which can also be ranked without the waits that never ended.
+#[derive(Debug, Default)]
+pub struct WaitSites {
+    all: Sites,
+    unfinished: Sites,
+}
+
+impl WaitSites {
+    pub fn add(&mut self, thread: ThreadId, stack: Option<StackId>, ns: u64, unfinished: bool) {
+        self.all.add(thread, stack, ns);
+        if unfinished {
+            self.unfinished.add(thread, stack, ns);
+        }
+    }
+
+    pub fn absorb(&mut self, other: Self) {
+        self.all.absorb(other.all);
+        self.unfinished.absorb(other.unfinished);
+    }
+
+    pub fn ranked(&self, catalog: &Catalog) -> Vec<Site> {
+        self.all.ranked(catalog)
+    }
+
+    pub fn ranked_finished(&self, catalog: &Catalog) -> Vec<Site> {
+        self.all.without(&self.unfinished).ranked(catalog)
     }
 }

@@ -75,17 +75,41 @@ fn contention_before_a_deadlock_is_not_blamed_on_the_wait_that_hung() {
     let mut script = Script::new();
     let (main, worker) = (script.thread(10, "main"), script.thread(11, "worker"));
     let lock = script.lock(Mutex, Some("m"));
+    let auditor = script.thread(12, "auditor");
     let [post, audit] = ["post bank.cpp:3", "audit bank.cpp:9"].map(|frames| script.stack(frames));
     script.wait(worker, Mutex, [0, 500 * MS], post).released(lock, main, post);
     let hung = script.wait(main, Mutex, [600 * MS, 2000 * MS], audit);
     (hung.lock, hung.unfinished) = (Some(lock), true);
+    hung.holder = Some(Holder { thread: auditor, evidence: Evidence::Recorded });
     script.push(diagnosis(Verdict::Deadlock, &[10]));
     let report = script.end(2000 * MS);
     assert_eq!(report.kinds(), [FindingKind::Deadlock, FindingKind::LockContention]);
     let contention = &report.findings[1];
     assert_eq!(contention.lost_ns, Some(at(500 * MS).0));
     assert!(contention.summary.ends_with("500 ms asleep in 1 wait"), "{}", contention.summary);
+    let parts: Vec<_> = contention.threads.iter().map(|part| (part.thread, &*part.role)).collect();
+    let held = "holds it for 100% of the waiting, until the release here";
+    assert_eq!(parts, [(worker, "loses 500 ms to it here"), (main, held)]);
     assert!(contention.threads.iter().all(|part| part.stack[0].function == "post"), "{contention:#?}");
+}
+
+#[test]
+fn gil_contention_before_a_deadlock_is_not_blamed_on_the_holder_that_hung() {
+    let mut script = Script::new();
+    let (main, worker) = (script.thread(10, "main"), script.thread(11, "worker"));
+    let [fetch, parse, poll] =
+        ["fetch job.py:3", "parse job.py:9", "poll job.py:12"].map(|s| script.stack(s));
+    script.wait(worker, Gil, [0, 500 * MS], fetch);
+    (0..50).for_each(|n| script.sample(main, n * 10 * MS, parse).holds_gil = true);
+    let hung = script.wait(main, Mutex, [600 * MS, 2000 * MS], poll);
+    (hung.holds_gil, hung.unfinished) = (true, true);
+    script.wait(worker, Gil, [600 * MS, 2000 * MS], fetch).unfinished = true;
+    script.push(diagnosis(Verdict::Deadlock, &[10]));
+    let report = script.end(2000 * MS);
+    assert_eq!(report.kinds(), [FindingKind::Deadlock, FindingKind::GilContention]);
+    let contention = &report.findings[1];
+    assert!(contention.summary.ends_with("mostly while parse (job.py:9) holds it"), "{contention:#?}");
+    assert!(contention.threads.iter().all(|part| part.stack[0].function != "poll"), "{contention:#?}");
 }
 
 #[test]
