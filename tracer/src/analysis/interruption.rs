@@ -58,12 +58,7 @@ pub fn participants(snapshot: &Snapshot) -> Vec<Participant> {
         thread: thread.id,
         name: thread.name.clone(),
         role: deadlock::activity(snapshot, thread),
-        waits_for: thread.wait.as_ref().map(|wait| Awaited {
-            kind: wait.kind,
-            name: wait.name.clone(),
-            holders: wait.holders.clone(),
-            waited_ns: (wait.waited_ns > 0).then_some(wait.waited_ns),
-        }),
+        waits_for: thread.wait.as_ref().map(Awaited::from),
         stack: thread.stack.to_vec(),
     };
     threads.into_iter().map(participant).collect()

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Frame, Holder, ThreadId, Timestamp, WaitKind};
+use super::{Frame, Holder, PendingWait, ThreadId, Timestamp, WaitKind};
 
 /// Ordered from best to worst.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -107,6 +107,13 @@ pub struct Awaited {
     pub holders: Vec<Holder>,
     /// How long the wait has lasted at least.
     pub waited_ns: Option<u64>,
+}
+
+impl From<&PendingWait> for Awaited {
+    fn from(wait: &PendingWait) -> Self {
+        let waited_ns = (wait.waited_ns > 0).then_some(wait.waited_ns);
+        Self { kind: wait.kind, name: wait.name.clone(), holders: wait.holders.clone(), waited_ns }
+    }
 }
 
 /// The verdict on a job at one moment, with its deadlocks and stalls.

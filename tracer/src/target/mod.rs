@@ -8,6 +8,7 @@ pub mod identity;
 mod maps;
 mod memory;
 mod names;
+mod returns;
 mod search;
 mod truncation;
 
@@ -16,4 +17,5 @@ pub use damage::survive;
 pub use maps::{Module, ModuleCache, live_proc_dir};
 pub use memory::Memory;
 pub use names::{demangle, is_glibc};
+pub use returns::follows_call;
 pub use search::jobs_named;

@@ -205,12 +205,8 @@ fn participant(graph: &Graph, node: Node, shown: &[Node]) -> Participant {
     if !held.is_empty() {
         role = format!("holds {} and {role}", words::list(held.iter().rev()));
     }
-    let waits_for = thread.wait.as_ref().map(|wait| Awaited {
-        kind: wait.kind,
-        name: wait.name.clone(),
-        holders: holders(graph, node, wait),
-        waited_ns: (wait.waited_ns > 0).then_some(wait.waited_ns),
-    });
+    let waits_for =
+        thread.wait.as_ref().map(|wait| Awaited { holders: holders(graph, node, wait), ..wait.into() });
     if let (Some(wait), Some(awaited)) = (&thread.wait, &waits_for) {
         let since = awaited.waited_ns.map(|ns| format!("for {} or more", words::duration(ns)));
         let remarks: Vec<String> = evidence(graph, wait, &awaited.holders).into_iter().chain(since).collect();

@@ -22,7 +22,7 @@ use self::pattern::Pattern;
 use self::plan::Plan;
 use super::Kernel;
 use crate::model::{Address, CallSource, Pid};
-use crate::target::{Binary, FileId, Module, identity, is_glibc};
+use crate::target::{Binary, FileId, Module, follows_call, identity, is_glibc};
 
 /// Where the loader finds libraries when `LD_LIBRARY_PATH` does not.
 const LIBRARY_FOLDERS: [&str; 6] = [
@@ -229,16 +229,16 @@ impl Probes {
     pub fn watch_landing(&mut self, kernel: &mut Kernel, pid: Pid, modules: &[Module], landing: Address) {
         let Some(module) = modules.iter().find(|module| module.range().contains(&landing.0)) else { return };
         let address = landing.0.wrapping_sub(module.bias);
-        let lead = x86_64::LONGEST_CALL as u64;
-        let Some((start, before)) = module.binary.code(address.wrapping_sub(lead), lead) else { return };
+        let Some((file_offset, code)) = module.binary.code(address, x86_64::LONGEST_INSTRUCTION) else {
+            return;
+        };
         let places = &mut self.processes.entry(pid).or_default().places;
-        let after = module.binary.code(address, x86_64::LONGEST_INSTRUCTION);
-        if x86_64::ends_with_call(before)
-            && after.is_some_and(|(_, code)| x86_64::is_safe(code))
+        if follows_call(module, landing.0)
+            && x86_64::is_safe(code)
             && places.len() < MAX_LANDINGS
             && places.insert((module.binary.id(), address))
         {
-            let point = Point { file_offset: start + lead, cookie: exit::RETURNED };
+            let point = Point { file_offset, cookie: exit::RETURNED };
             let plan = Plan { points: [(Handler::CallExit, vec![point])].into(), ..Plan::default() };
             self.attach(kernel, pid, module.file_name(), &module.binary, &plan);
         }

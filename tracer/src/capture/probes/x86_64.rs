@@ -9,7 +9,6 @@ use iced_x86::{
 
 /// How many instructions into a function a cheaper place is looked for.
 const MAX_LEAD: usize = 10;
-pub const LONGEST_CALL: usize = 8;
 pub const LONGEST_INSTRUCTION: u64 = 15;
 
 fn is_emulated(instruction: &Instruction) -> bool {
@@ -100,14 +99,6 @@ pub fn exits(code: &[u8]) -> Option<Exits> {
     Some(exits)
 }
 
-/// Whether `before`, the code that ends at some address, ends with a call.
-pub fn ends_with_call(before: &[u8]) -> bool {
-    (2..=LONGEST_CALL.min(before.len())).any(|length| {
-        let call = Decoder::new(64, &before[before.len() - length..], DecoderOptions::NONE).decode();
-        call.len() == length && matches!(call.flow_control(), FlowControl::Call | FlowControl::IndirectCall)
-    })
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -147,12 +138,5 @@ mod tests {
     fn refuses_code_with_data_in_it() {
         assert_eq!(exits(&[0xeb, 0x01, 0xb8, RET, 0, 0, 0, RET]), None, "a jump into an instruction");
         assert_eq!(exits(&[RET, 0x06]), None);
-    }
-
-    #[test]
-    fn knows_a_return_address() {
-        assert!(ends_with_call(&[0x90, 0xe8, 1, 2, 3, 4]));
-        assert!(ends_with_call(&[0x90, 0xff, 0xd0]));
-        assert!(!ends_with_call(&[0x90; 8]));
     }
 }

@@ -9,7 +9,6 @@ use crate::target::Module;
 const INDEX_HEADER: [u8; 4] = [1, 0x1b, 0x03, 0x3b];
 /// A compiler may put a fast path before the prologue.
 const PROLOGUE_WITHIN: u64 = 1024;
-const LONGEST_CALL: u64 = 7;
 
 /// How far the function that contains `address` has moved the stack pointer below its frame pointer, at least.
 pub fn frame_size(module: &Module, address: u64) -> Option<u64> {
@@ -46,16 +45,4 @@ fn function_start(module: &Module, address: u64) -> Option<u64> {
     };
     let before = &entries[..entries.partition_point(|entry| start(entry) <= address)];
     before.last().map(start).filter(|start| *start <= address)
-}
-
-/// Whether a call could return to `address`.
-pub fn follows_call(module: &Module, address: u64) -> bool {
-    (2..=LONGEST_CALL).any(|length| {
-        module.binary.code(address.wrapping_sub(module.bias).wrapping_sub(length), length).is_some_and(
-            |(_, code)| {
-                let instruction = Decoder::new(64, code, DecoderOptions::NONE).decode();
-                instruction.mnemonic() == Mnemonic::Call && instruction.len() == code.len()
-            },
-        )
-    })
 }

@@ -10,7 +10,7 @@ use tracer_common::kernel::x86_64::Registers;
 
 use super::frame_pointer;
 use crate::capture::UNKNOWN_BP;
-use crate::target::{Binary, Module, survive};
+use crate::target::{Binary, Module, follows_call, survive};
 
 const MAX_FRAMES: usize = 512;
 /// How many words past its known size a frame of variable size is searched for its end.
@@ -176,7 +176,7 @@ impl AddressSpace {
         (0..MAX_EXTRA_WORDS).find_map(|extra| {
             let bp = sp.checked_add(size.unwrap_or(0))?.checked_add(8 * extra)?;
             let (callers_bp, ip) = (stack.word(bp)?, stack.word(bp + 8)?);
-            frame_pointer::follows_call(self.module_at(ip)?, ip)
+            follows_call(self.module_at(ip)?, ip)
                 .then(|| (UnwindRegsX86_64::new(ip, bp + 16, callers_bp), size.is_some() && extra == 0))
         })
     }
