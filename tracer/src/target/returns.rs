@@ -10,7 +10,12 @@ const LONGEST_CALL: u64 = 8;
 pub fn follows_call(module: &Module, address: u64) -> bool {
     let address = address.wrapping_sub(module.bias);
     let before = |length| module.binary.code(address.wrapping_sub(length), length);
-    (2..=LONGEST_CALL).filter_map(before).any(|(_, code)| is_one_call(code))
+    // There is less to read at the very start of the code.
+    (1..=LONGEST_CALL).rev().find_map(before).is_some_and(|(_, code)| ends_with_call(code))
+}
+
+fn ends_with_call(code: &[u8]) -> bool {
+    (0..code.len()).rev().any(|start| is_one_call(&code[start..]))
 }
 
 fn is_one_call(code: &[u8]) -> bool {
@@ -21,6 +26,13 @@ fn is_one_call(code: &[u8]) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn knows_a_return_address() {
+        assert!(ends_with_call(&[0x90, 0xe8, 1, 2, 3, 4]));
+        assert!(ends_with_call(&[0x90, 0xff, 0xd0]));
+        assert!(!ends_with_call(&[0x90; 8]));
+    }
 
     #[test]
     fn knows_a_call_that_ends_where_the_code_does() {
